@@ -17,7 +17,9 @@ tuning_args = fortran.get_supported_arguments(
   '-fno-trapping-math',
   '-fno-semantic-interposition',
   '-finline-limit=2000',
+  '--param=max-unswitch-insns=1000',
   '-frecursive',
+  '-Wno-unused-function',
   '-Wno-unused-dummy-argument',
 )
 add_project_arguments(tuning_args, language: 'fortran')

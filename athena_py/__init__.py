@@ -1,0 +1,13 @@
+"""Loss functions written once in Fortran, for Python, SciPy and clusters."""
+
+from athena_py import losses
+from athena_py._config import get_config, show_config
+from athena_py._warnings import ConvergenceWarning
+from athena_py.losses import *  # noqa: F403
+
+__all__ = [
+    "ConvergenceWarning",
+    "get_config",
+    "show_config",
+]
+__all__ += losses.__all__

@@ -1,0 +1,224 @@
+module athena_py__task
+  !! One call of a loss on whole arrays, and its division into tiles, in terms free of precision.
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  use athena_py__formula, only: formula_type, traits_type
+  use athena_py__status, only: stat_bad_parameter, stat_bad_reduction, stat_bad_shape, &
+    stat_bad_weight, stat_bad_weight_sum, stat_ok
+  implicit none (type, external)
+  private
+  public :: array_type, task_type, outcome_type, plan_type, tile_type
+  public :: make_plan, tile_at, load_factors, load_labels
+
+  integer, parameter, public :: reduce_mean = 1, reduce_sum = 2, reduce_none = 3
+  !> Elements in a tile: its inputs, outputs and scratch stay in the level 1 cache.
+  integer, parameter, public :: tile_size = 1024
+  !> Tiles are summed in at most this many groups. Their bounds depend on the shape alone, and so
+  !> the result has the same bits for any number of threads.
+  integer, parameter, public :: max_groups = 256
+  !> Elements below which waking a thread costs more than it saves.
+  integer(int64), parameter, public :: min_threaded = 32768
+
+  type :: array_type
+    type(c_ptr) :: address = c_null_ptr
+    integer :: bytes = 0  !! Of one entry; 0 where the array is absent
+    logical :: transposed = .false.  !! Stored as (samples, elements)
+  end type array_type
+
+  type :: task_type
+    integer(int64) :: elements = 1, samples = 1
+    integer :: reduction = reduce_mean
+    integer :: first_label = 1
+    type(array_type) :: predicted, expected, labels, weights  !! `labels` replaces `expected`
+    type(array_type) :: values, gradient, hessian  !! `values` is for reduce_none
+  end type task_type
+
+  type :: outcome_type
+    real(real64) :: total = 0
+    integer :: stat = stat_ok
+    integer(int64) :: element = 0, sample = 0  !! Where the bad input is, from 1
+  end type outcome_type
+
+  type :: plan_type
+    !! The arrays are walked as `lines` lines of `length` adjacent entries.
+    type(traits_type) :: traits
+    logical :: transposed  !! A line runs along the samples
+    integer(int64) :: length, lines
+    integer :: tile_length, tile_lines
+    integer(int64) :: tiles_in_line, tiles
+    real(real64) :: divisor  !! Of a mean; otherwise 1
+  end type plan_type
+
+  type :: tile_type
+    !! Whole lines, or a part of one.
+    integer(int64) :: start, line  !! Offsets from 0
+    integer :: length, lines
+    integer(int64) :: first_sample  !! From 1
+    integer :: samples
+  end type tile_type
+
+contains
+
+  subroutine make_plan(loss, task, plan, outcome)
+    class(formula_type), intent(in) :: loss
+    type(task_type), intent(in) :: task
+    type(plan_type), intent(out) :: plan
+    type(outcome_type), intent(out) :: outcome
+
+    plan%traits = loss%traits()
+    associate (per_sample => plan%traits%per_sample)
+      if (min(task%elements, task%samples) < 1) outcome%stat = stat_bad_shape
+      if (per_sample .and. task%elements > huge(1)) outcome%stat = stat_bad_shape
+      if (task%labels%bytes /= 0 .and. .not. per_sample) outcome%stat = stat_bad_shape
+      if (task%reduction < reduce_mean) outcome%stat = stat_bad_reduction
+      if (.not. (plan%traits%valid .and. loss%epsilon > 0 .and. loss%epsilon < 1)) then
+        outcome%stat = stat_bad_parameter
+      end if
+      if (outcome%stat /= stat_ok) return
+
+      plan%transposed = (task%predicted%transposed .or. task%elements == 1) .and. .not. per_sample
+      plan%length = merge(task%samples, task%elements, plan%transposed)
+      plan%lines = merge(task%elements, task%samples, plan%transposed)
+      if (plan%length * plan%lines <= tile_size) then
+        plan%tile_length = int(plan%length)
+        plan%tile_lines = int(plan%lines)
+        plan%tiles_in_line = 1
+        plan%tiles = 1
+      else
+        plan%tile_length = int(merge(plan%length, min(plan%length, int(tile_size, int64)), &
+                                     per_sample))
+        plan%tile_lines = max(1, tile_size / plan%tile_length)
+        ! Whole vectors of samples, for a loss that works across them.
+        if (plan%tile_lines > 16) plan%tile_lines = plan%tile_lines - mod(plan%tile_lines, 16)
+        plan%tiles_in_line = (plan%length - 1) / plan%tile_length + 1
+        plan%tiles = plan%tiles_in_line * ((plan%lines - 1) / plan%tile_lines + 1)
+      end if
+
+      plan%divisor = real(task%samples, real64)
+      if (task%weights%bytes /= 0) call sum_weights(task, plan%divisor, outcome)
+      if (.not. per_sample) plan%divisor = plan%divisor * real(task%elements, real64)
+      if (task%reduction /= reduce_mean) plan%divisor = 1
+      if (outcome%stat == stat_ok .and. &
+          .not. (plan%divisor >= tiny(1.0_real64) .and. plan%divisor <= huge(1.0_real64))) then
+        outcome%stat = stat_bad_weight_sum
+      end if
+    end associate
+  end subroutine make_plan
+
+  pure type(tile_type) function tile_at(plan, number) result(tile)
+    type(plan_type), intent(in) :: plan
+    integer(int64), intent(in) :: number  !! From 0
+
+    tile%start = mod(number, plan%tiles_in_line) * plan%tile_length
+    tile%line = number / plan%tiles_in_line * plan%tile_lines
+    tile%length = int(min(int(plan%tile_length, int64), plan%length - tile%start))
+    tile%lines = int(min(int(plan%tile_lines, int64), plan%lines - tile%line))
+    tile%first_sample = merge(tile%start, tile%line, plan%transposed) + 1
+    tile%samples = merge(tile%length, tile%lines, plan%transposed)
+  end function tile_at
+
+  subroutine sum_weights(task, total, outcome)
+    !! Also checks them.
+    type(task_type), intent(in) :: task
+    real(real64), intent(out) :: total
+    type(outcome_type), intent(inout) :: outcome
+    real(real64) :: partial(max_groups)
+    integer(int64) :: bad(max_groups), span
+    integer :: groups, g
+
+    span = ((task%samples - 1) / (tile_size * max_groups) + 1) * tile_size
+    groups = int((task%samples - 1) / span + 1)
+    if (task%samples < min_threaded) then
+      do g = 1, groups
+        call sum_weight_range(task, (g - 1) * span + 1, g * span, partial(g), bad(g))
+      end do
+    else
+      !$omp parallel do schedule(static)
+      do g = 1, groups
+        call sum_weight_range(task, (g - 1) * span + 1, g * span, partial(g), bad(g))
+      end do
+    end if
+    total = sum(partial(:groups))
+    if (minval(bad(:groups)) <= task%samples) then
+      outcome = outcome_type(stat=stat_bad_weight, sample=minval(bad(:groups)))
+    end if
+  end subroutine sum_weights
+
+  subroutine sum_weight_range(task, first, last, total, bad)
+    type(task_type), intent(in) :: task
+    integer(int64), intent(in) :: first, last
+    real(real64), intent(out) :: total
+    integer(int64), intent(out) :: bad  !! The first bad weight, or beyond the last sample
+    real(real64) :: weights(tile_size), part, spread
+    integer(int64) :: start
+    integer :: n, i
+
+    total = 0
+    bad = huge(bad)
+    do start = first, min(last, task%samples), tile_size
+      n = int(min(int(tile_size, int64), task%samples - start + 1))
+      call load_factors(task, start, n, 1.0_real64, weights)
+      part = 0
+      spread = 0
+      !$omp simd reduction(+:part, spread)
+      do i = 1, n
+        part = part + weights(i)
+        spread = spread + (abs(weights(i)) - weights(i))  ! 0 unless negative, infinite or NaN
+      end do
+      total = total + part
+      if (spread /= 0) then
+        bad = start - 1 + findloc(abs(weights(:n)) - weights(:n) /= 0, .true., dim=1)
+        return
+      end if
+    end do
+  end subroutine sum_weight_range
+
+  subroutine load_factors(task, first, n, scale, factors)
+    !! The weights of `n` samples, times `scale`.
+    type(task_type), intent(in) :: task
+    integer(int64), intent(in) :: first
+    integer, intent(in) :: n
+    real(real64), intent(in) :: scale
+    real(real64), intent(out) :: factors(n)
+    real(real32), pointer, contiguous :: narrow(:)
+    real(real64), pointer, contiguous :: wide(:)
+
+    if (task%weights%bytes == 4) then
+      call c_f_pointer(task%weights%address, narrow, [task%samples])
+      factors = scale * narrow(first:first + n - 1)
+    else
+      call c_f_pointer(task%weights%address, wide, [task%samples])
+      factors = scale * wide(first:first + n - 1)
+    end if
+  end subroutine load_factors
+
+  subroutine load_labels(task, first, n, classes)
+    !! The classes of `n` samples, from 1; 0 for a label that is out of range.
+    type(task_type), intent(in) :: task
+    integer(int64), intent(in) :: first
+    integer, intent(in) :: n
+    integer, intent(out) :: classes(n)
+    integer(int32), pointer, contiguous :: narrow(:)
+    integer(int64), pointer, contiguous :: wide(:)
+
+    if (task%labels%bytes == 4) then
+      call c_f_pointer(task%labels%address, narrow, [task%samples])
+      classes = class_of(int(narrow(first:first + n - 1), int64))
+    else
+      call c_f_pointer(task%labels%address, wide, [task%samples])
+      classes = class_of(wide(first:first + n - 1))
+    end if
+
+  contains
+
+    elemental integer function class_of(label)
+      integer(int64), intent(in) :: label
+
+      associate (lowest => task%first_label, highest => task%first_label + task%elements - 1)
+        class_of = int(merge(label - lowest + 1, 0_int64, label >= lowest .and. label <= highest))
+      end associate
+    end function class_of
+
+  end subroutine load_labels
+
+end module athena_py__task

@@ -1,0 +1,42 @@
+    class(LOSS(loss_type)), intent(in) :: this
+    integer, intent(in) :: n, width
+    real(wp), intent(in) :: predicted(n), expected(n), scale
+    real(wp), intent(out) :: value(n)
+    real(wp), intent(out), optional :: slope(n), curvature(n)
+    real(wp) :: first, second
+    logical :: hard
+    integer :: i
+
+    hard = .false.
+#ifdef BEFORE_LOOP
+    BEFORE_LOOP
+#endif
+    ! One loop for each set of outputs, so that the compiler drops the work that is not wanted.
+    if (present(curvature)) then
+      do i = 1, n
+        call formula(predicted(i), expected(i), value(i), first, second)
+        slope(i) = scale * first
+        curvature(i) = scale * merge(second, first, first == first)
+      end do
+    else if (present(slope)) then
+      do i = 1, n
+        call formula(predicted(i), expected(i), value(i), first, second)
+        slope(i) = scale * first
+      end do
+    else
+      do i = 1, n
+        call formula(predicted(i), expected(i), value(i), first, second)
+      end do
+    end if
+
+  contains
+
+    pure subroutine formula(p, y, loss, slope, curvature)
+      real(wp), value :: p, y
+      real(wp), intent(out) :: loss, slope, curvature
+
+      call FORMULA
+    end subroutine formula
+
+#include FORMULAS
+#include "numerics.inc"

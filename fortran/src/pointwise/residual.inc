@@ -1,0 +1,94 @@
+! Losses of the residual r = predicted - expected, each with its slope and curvature.
+
+elemental subroutine mse(r, loss, slope, curvature)
+  real(wp), intent(in) :: r
+  real(wp), intent(out) :: loss, slope, curvature
+
+  loss = r * r
+  slope = 2 * r
+  curvature = 2
+end subroutine mse
+
+elemental subroutine two_slopes(r, below, above, loss, slope, curvature)
+  !! MAE and the pinball loss. The slope at the kink is 0.
+  real(wp), intent(in) :: r, below, above
+  real(wp), intent(out) :: loss, slope, curvature
+
+  slope = merge(above, r, r > 0)
+  slope = merge(below, slope, r < 0)
+  loss = slope * r
+  curvature = 0
+end subroutine two_slopes
+
+elemental subroutine huber(r, gamma, factor, loss, slope, curvature)
+  real(wp), intent(in) :: r
+  real(wp), intent(in) :: gamma  !! Where the loss turns linear
+  real(wp), intent(in) :: factor  !! 1 for Huber, 1 / gamma for smooth L1
+  real(wp), intent(out) :: loss, slope, curvature
+
+  associate (clipped => clip(r, gamma))
+    slope = factor * clipped
+    loss = slope * (r - 0.5_wp * clipped)
+  end associate
+  curvature = merge(factor, 0.0_wp, abs(r) <= gamma)
+end subroutine huber
+
+elemental subroutine pseudo_huber(r, gamma, loss, slope, curvature)
+  real(wp), intent(in) :: r, gamma
+  real(wp), intent(out) :: loss, slope, curvature
+  real(wp), parameter :: far = 1 / epsilon(r)  ! Beyond this the loss is linear, to rounding
+  real(wp) :: u, root, inverse
+
+  u = clip(r * (1 / gamma), far)
+  root = sqrt(1 + u * u)
+  inverse = 1 / (root * (1 + root))
+  ! gamma**2 * (root - 1) would cancel near zero.
+  loss = r * (gamma * (u * root * inverse))
+  slope = gamma * (u * (1 + root) * inverse)
+  curvature = merge(((1 + root) * inverse)**3, 0.0_wp, abs(u) < far)
+end subroutine pseudo_huber
+
+elemental subroutine log_cosh(r, loss, slope, curvature)
+  real(wp), intent(in) :: r
+  real(wp), intent(out) :: loss, slope, curvature
+  real(wp), parameter :: far = 40  ! Linear beyond this, to rounding; exp(2 far) fits in real32
+  real(wp) :: a, grown, excess, inverse
+
+  a = abs(clip(r, far))
+  grown = merge(a + a * a * exp_excess(a), exp(a) - 1, a < 0.5_wp)
+  inverse = 0.5_wp / (1 + grown)
+  excess = grown * grown * inverse  ! cosh(a) - 1
+  loss = log1p(excess) + (abs(r) - a)
+  slope = sign(grown * (2 + grown) * inverse * (1 / (1 + excess)), r)
+  curvature = merge((1 / (1 + excess))**2, 0.0_wp, a < far)
+end subroutine log_cosh
+
+elemental subroutine cauchy(r, gamma, loss, slope, curvature)
+  real(wp), intent(in) :: r, gamma
+  real(wp), intent(out) :: loss, slope, curvature
+  real(wp) :: u, x, inverse
+  logical :: far
+
+  u = r * (1 / gamma)
+  ! Far out, 1 + u**2 is u**2 and may overflow, so the square is taken out of the logarithm.
+  far = abs(u) > 4 / epsilon(u)
+  x = merge(abs(clip(u, huge(u))), u * u, far)
+  inverse = 1 / (1 + x)
+  loss = gamma * (gamma * merge(1.0_wp, 0.5_wp, far) * log1p(x))
+  loss = merge(abs(r), loss, abs(r) > huge(r))
+  slope = merge(sign(gamma, r), r, far) * inverse
+  curvature = merge(-inverse, (1 - x) * inverse, far) * inverse
+end subroutine cauchy
+
+elemental subroutine tukey(r, gamma, loss, slope, curvature)
+  real(wp), intent(in) :: r, gamma
+  real(wp), intent(out) :: loss, slope, curvature
+  real(wp) :: clipped, rest
+
+  clipped = clip(r, gamma)
+  ! 1 - (r / gamma)**2, as a product that is exactly zero from gamma on.
+  rest = ((gamma - clipped) * (1 / gamma)) * ((gamma + clipped) * (1 / gamma))
+  loss = clipped * clipped * ((1 + rest * (1 + rest)) * (1 / 6.0_wp))
+  slope = clipped * rest * rest
+  curvature = rest * (5 * rest - 4)
+end subroutine tukey
