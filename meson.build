@@ -18,6 +18,8 @@ tuning_args = fortran.get_supported_arguments(
   '-fno-semantic-interposition',
   '-finline-limit=2000',
   '--param=max-unswitch-insns=1000',
+  '-funroll-loops', '--param=max-unroll-times=2', '--param=max-unrolled-insns=600','--param=max-average-unrolled-insns=600', '-fschedule-insns', '-fsched-pressure',
+  '-fno-tree-pre',
   '-frecursive',
   '-Wno-unused-function',
   '-Wno-unused-dummy-argument',

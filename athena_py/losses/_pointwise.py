@@ -8,17 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from athena_py._arrays import ABSENT, FLOAT32, FLOAT64, Array, as_real
+from athena_py._arrays import ABSENT, Array, as_real
 from athena_py._native import Handle, kernels
 from athena_py.losses import _probe
 from athena_py.losses._base import BaseLoss, Parameter, one_of
 from athena_py.losses._call import REDUCTIONS, Call
+from athena_py.losses._sharded import sharded_value
 
 # Multiplying by one is the quickest way to make a NumPy scalar.
-_PLAIN: dict[Any, tuple[Any, Any]] = {
-    FLOAT64: (kernels.apply_plain64, np.float64(1)),
-    FLOAT32: (kernels.apply_plain32, np.float32(1)),
-}
+_PLAIN64 = kernels.apply_plain64, np.float64(1)
+_PLAIN32 = kernels.apply_plain32, np.float32(1)
 _NONE = -1.0  # How Fortran spells a parameter of None
 
 
@@ -55,26 +54,31 @@ class PointwiseLoss(BaseLoss):
         """Return each element's loss, and its first and second derivatives in `predicted`."""
 
     def __call__(
-        self, predicted: ArrayLike, expected: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        predicted: ArrayLike,
+        expected: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        comm: Any = None,
     ) -> Any:
-        """Return the loss: a NumPy scalar, or an array under `reduction="none"`."""
-        if sample_weight is None:
-            handle, reduction = self._shortcut
-            if handle and type(predicted) is type(expected) is np.ndarray:
-                try:
-                    kernel, one = _PLAIN[predicted.dtype]
-                    total = kernel(handle, reduction, 0, predicted, expected)[0]
-                    if total == total:
-                        return one * total
-                except (KeyError, ValueError):
-                    pass
+        """Return the loss: a NumPy scalar, or an array under `reduction="none"`.
+
+        With an MPI communicator as `comm`, each rank passes its own samples and gets the loss of all.
+        """
+        if comm is not None:
+            return sharded_value(self, predicted, expected, sample_weight, comm)
+        if sample_weight is None and (plain := self._plain(predicted, expected, 0)):
+            return plain[0]
         return self._apply(self._call(predicted, expected, sample_weight), ABSENT, ABSENT)
 
     def compute(
-        self, predicted: ArrayLike, expected: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        predicted: ArrayLike,
+        expected: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        comm: Any = None,
     ) -> Any:
         """Return the loss; athena's name for calling it."""
-        return self(predicted, expected, sample_weight)
+        return self(predicted, expected, sample_weight, comm)
 
     def value_and_gradient(
         self,
@@ -84,20 +88,8 @@ class PointwiseLoss(BaseLoss):
         out: Array | None = None,
     ) -> tuple[Any, Array]:
         """Return the loss and its gradient in `predicted`, written to `out` if that is given."""
-        if sample_weight is None and out is None:
-            handle, reduction = self._shortcut
-            # The kernel gives NaN, or raises, for all that needs conversion or an error message.
-            if handle and type(predicted) is type(expected) is np.ndarray:
-                try:
-                    kernel, one = _PLAIN[predicted.dtype]
-                    total, gradient = kernel(handle, reduction, 1, predicted, expected)
-                    if total == total:
-                        if predicted.ndim > 1:
-                            gradient = gradient.reshape(predicted.shape)
-                        return one * total, gradient
-                    del gradient
-                except (KeyError, ValueError):
-                    pass
+        if sample_weight is None and out is None and (plain := self._plain(predicted, expected, 1)):
+            return plain
         call = self._call(predicted, expected, sample_weight)
         gradient = call.output(out)
         return self._apply(call, gradient, ABSENT), gradient
@@ -174,6 +166,23 @@ class PointwiseLoss(BaseLoss):
     def _shortcut(self) -> tuple[Handle | None, int]:
         return None if self.reduction == "none" else self._handle, REDUCTIONS[self.reduction]
 
+    def _plain(
+        self, predicted: Any, expected: Any, wants_gradient: int
+    ) -> tuple[Any, Array] | None:
+        """The quick route for plain arrays. None if they need conversion or an error message."""
+        handle, reduction = self._shortcut
+        if handle:
+            try:
+                kernel, one = _PLAIN64 if predicted.itemsize == 8 else _PLAIN32
+                total, gradient = kernel(handle, reduction, wants_gradient, predicted, expected)
+            except (AttributeError, TypeError, ValueError):
+                return None
+            if total == total:
+                if wants_gradient and predicted.ndim > 1:
+                    gradient = gradient.reshape(predicted.shape)
+                return one * total, gradient
+        return None
+
     def _call(self, predicted: Any, expected: Any, sample_weight: Any) -> Call:
         return Call(predicted, expected, sample_weight, self.per_sample, self.classifies)
 
@@ -188,7 +197,7 @@ class PointwiseLoss(BaseLoss):
             handle, call = new_handle("tabulated", self.per_sample), self._tabulate(call, hessian)
             gradient, hessian = hessian if hessian.size else gradient, ABSENT
         total = call.run(handle, reduction, values, gradient, hessian)
-        return values if reduction == "none" else _PLAIN[call.predicted.dtype][1] * total
+        return values if reduction == "none" else call.predicted.dtype.type(total)
 
     def _tabulate(self, call: Call, hessian: Array) -> Call:
         """Evaluate in Python; the values and the wanted derivative then go to the shared loop."""

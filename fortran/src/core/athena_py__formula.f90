@@ -21,6 +21,7 @@ module athena_py__formula
       !! A sample's elements are classes: they are summed, the mean is over samples, and labels may
       !! stand for one-hot targets. Unless `coupled`, a class whose target is 0 must cost nothing.
     logical :: coupled = .false.  !! An element's slope depends on its whole sample, as in softmax
+    logical :: costly = .false.  !! Takes logarithms or the like, so that threads pay sooner
   end type traits_type
 
   type, abstract :: formula_type

@@ -11,13 +11,13 @@ module athena_py__task
   public :: make_plan, tile_at, load_factors, load_labels
 
   integer, parameter, public :: reduce_mean = 1, reduce_sum = 2, reduce_none = 3
-  !> Elements in a tile: its inputs, outputs and scratch stay in the level 1 cache.
-  integer, parameter, public :: tile_size = 1024
+  !> Elements in a real32 tile; real64 has half. Inputs, outputs and scratch fit the level 1 cache.
+  integer, parameter, public :: tile_size = 2048
   !> Tiles are summed in at most this many groups. Their bounds depend on the shape alone, and so
   !> the result has the same bits for any number of threads.
   integer, parameter, public :: max_groups = 256
-  !> Elements below which waking a thread costs more than it saves.
-  integer(int64), parameter, public :: min_threaded = 32768
+  !> Elements below which starting threads costs more than it saves.
+  integer(int64), parameter :: min_threaded = 32768, min_threaded_if_costly = 8192
 
   type :: array_type
     type(c_ptr) :: address = c_null_ptr
@@ -46,6 +46,7 @@ module athena_py__task
     integer(int64) :: length, lines
     integer :: tile_length, tile_lines
     integer(int64) :: tiles_in_line, tiles
+    logical :: threaded
     real(real64) :: divisor  !! Of a mean; otherwise 1
   end type plan_type
 
@@ -64,7 +65,9 @@ contains
     type(task_type), intent(in) :: task
     type(plan_type), intent(out) :: plan
     type(outcome_type), intent(out) :: outcome
+    integer :: room
 
+    room = merge(tile_size, tile_size / 2, task%predicted%bytes == 4)
     plan%traits = loss%traits()
     associate (per_sample => plan%traits%per_sample)
       if (min(task%elements, task%samples) < 1) outcome%stat = stat_bad_shape
@@ -79,20 +82,23 @@ contains
       plan%transposed = (task%predicted%transposed .or. task%elements == 1) .and. .not. per_sample
       plan%length = merge(task%samples, task%elements, plan%transposed)
       plan%lines = merge(task%elements, task%samples, plan%transposed)
-      if (plan%length * plan%lines <= tile_size) then
+      if (plan%length * plan%lines <= room) then
         plan%tile_length = int(plan%length)
         plan%tile_lines = int(plan%lines)
         plan%tiles_in_line = 1
         plan%tiles = 1
       else
-        plan%tile_length = int(merge(plan%length, min(plan%length, int(tile_size, int64)), &
-                                     per_sample))
-        plan%tile_lines = max(1, tile_size / plan%tile_length)
+        plan%tile_length = int(merge(plan%length, min(plan%length, int(room, int64)), per_sample))
+        plan%tile_lines = max(1, room / plan%tile_length)
         ! Whole vectors of samples, for a loss that works across them.
-        if (plan%tile_lines > 16) plan%tile_lines = plan%tile_lines - mod(plan%tile_lines, 16)
+        if (plan%tile_lines > 32) plan%tile_lines = plan%tile_lines - mod(plan%tile_lines, 32)
         plan%tiles_in_line = (plan%length - 1) / plan%tile_length + 1
         plan%tiles = plan%tiles_in_line * ((plan%lines - 1) / plan%tile_lines + 1)
       end if
+
+      plan%threaded = plan%tiles > 1 .and. plan%length * plan%lines >= &
+                      merge(min_threaded_if_costly, min_threaded, plan%traits%costly .and. &
+                            (task%labels%bytes == 0 .or. plan%traits%coupled))
 
       plan%divisor = real(task%samples, real64)
       if (task%weights%bytes /= 0) call sum_weights(task, plan%divisor, outcome)

@@ -1,11 +1,11 @@
   !! The loop that every pointwise loss shares: tiles, threads, domains, weights and reduction.
   use, intrinsic :: iso_c_binding, only: c_f_pointer
-  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__formula, only: any_real, formula_type, non_negative, positive, unit_interval, &
     zero_or_one
   use athena_py__status, only: stat_bad_expected, stat_bad_predicted, stat_no_memory, stat_ok
   use athena_py__task, only: array_type, load_factors, load_labels, make_plan, max_groups, &
-    min_threaded, outcome_type, plan_type, task_type, tile_at, tile_size, tile_type
+    outcome_type, plan_type, task_type, tile_at, tile_size, tile_type
   implicit none (type, external)
   private
   public :: sweep
@@ -22,10 +22,10 @@ contains
 
     call make_plan(loss, task, plan, outcome)
     if (outcome%stat /= stat_ok) return
-    if (task%elements * task%samples < min_threaded .or. plan%tiles == 1) then
-      call sweep_tiles(loss, task, plan, 0_int64, plan%tiles - 1, outcome)
-    else
+    if (plan%threaded) then
       call sweep_on_threads(loss, task, plan, outcome)
+    else
+      call sweep_tiles(loss, task, plan, 0_int64, plan%tiles - 1, outcome)
     end if
     ! Weights were divided already, so that large ones cannot overflow a mean.
     if (task%weights%bytes == 0) outcome%total = outcome%total / plan%divisor
@@ -37,18 +37,19 @@ contains
     type(task_type), intent(in) :: task
     type(plan_type), intent(in) :: plan
     type(outcome_type), intent(out) :: outcome
-    type(outcome_type) :: parts(max_groups)
+    type(outcome_type), allocatable :: parts(:)
     integer(int64) :: groups, g
 
     groups = min(plan%tiles, int(max_groups, int64))
+    allocate(parts(groups))
     !$omp parallel do schedule(static)
     do g = 1, groups
       call sweep_tiles(loss, task, plan, (g - 1) * plan%tiles / groups, &
                        g * plan%tiles / groups - 1, parts(g))
     end do
-    g = findloc(parts(:groups)%stat /= stat_ok, .true., dim=1)
+    g = findloc(parts%stat /= stat_ok, .true., dim=1)
     if (g > 0) outcome = parts(g)
-    outcome%total = sum(parts(:groups)%total)
+    outcome%total = sum(parts%total)
   end subroutine sweep_on_threads
 
   subroutine sweep_tiles(loss, task, plan, first, last, outcome)
@@ -60,6 +61,7 @@ contains
     real(wp), target :: stack(tile_size, buffers)
     real(wp), allocatable, target :: heap(:, :)
     real(wp), pointer, contiguous :: scratch(:, :)
+    type(outcome_type) :: own  ! Not `outcome`, which shares a cache line with other threads'
     integer(int64) :: number
     integer :: failed
 
@@ -73,9 +75,10 @@ contains
       scratch => heap
     end if
     do number = first, last
-      call sweep_tile(loss, task, plan, tile_at(plan, number), size(scratch, 1), scratch, outcome)
-      if (outcome%stat /= stat_ok) return
+      call sweep_tile(loss, task, plan, tile_at(plan, number), size(scratch, 1), scratch, own)
+      if (own%stat /= stat_ok) exit
     end do
+    outcome = own
   end subroutine sweep_tiles
 
   subroutine sweep_tile(loss, task, plan, tile, room, scratch, outcome)
@@ -103,14 +106,16 @@ contains
     end if
 
     call load(task%predicted, plan, tile, scratch(:n, 1), predicted)
-    clean = all_inside(n, predicted, plan%traits%predicted_domain)
+    ! Only the labelled classes need the formula, unless a NaN elsewhere must reach the result.
+    picked = labelled .and. .not. plan%traits%coupled
+    clean = surely_inside(n, predicted, plan%traits%predicted_domain, refuse_nan=picked)
     if (labelled) then
       call load_labels(task, tile%first_sample, tile%samples, classes)
       clean = clean .and. minval(classes(:tile%samples)) > 0
       expected => scratch(:n, 2)
     else
       call load(task%expected, plan, tile, scratch(:n, 2), expected)
-      clean = clean .and. all_inside(n, expected, plan%traits%expected_domain)
+      clean = clean .and. surely_inside(n, expected, plan%traits%expected_domain, .false.)
     end if
     if (.not. clean) call find_bad_input()
     if (outcome%stat /= stat_ok) return
@@ -126,9 +131,7 @@ contains
     end if
     if (task%gradient%bytes /= 0) call aim(task%gradient, plan, tile, scratch(:n, 4), slope)
 
-    ! Only the labelled classes need the formula, unless a NaN elsewhere must reach the result.
-    picked = labelled .and. clean .and. .not. plan%traits%coupled
-    if (picked .and. plan%traits%predicted_domain == any_real) picked = .not. any_nan(n, predicted)
+    picked = picked .and. clean
     value_length = merge(1, tile%length, picked)
     if (picked) then
       call evaluate_picked(loss, tile%length, tile%lines, predicted, classes, scale, value, slope, &

@@ -77,28 +77,24 @@
   end subroutine store_sample_sums
 
   pure real(real64) function total(n, x)
-    !! A sum in real64, in independent lanes so that it vectorises with a fixed order.
+    !! A sum in real64. Quarters are first added in working precision, which is faster; they are
+    !! scaled by a power of two so that this cannot overflow.
     integer, intent(in) :: n
     real(wp), intent(in) :: x(n)
-    real(real64) :: lanes(32), eight(8)
-    integer :: i, j
+    integer :: i, q
 
+    q = n / 64 * 16
     total = 0
-    i = 0
-    if (n >= 32) then
-      lanes = 0
-      do i = 0, n - 32, 32
-        lanes = lanes + x(i + 1:i + 32)
+    if (q > 0) then
+      !$omp simd reduction(+:total)
+      do i = 1, q
+        total = total + ((x(i) / 4 + x(i + q) / 4) + (x(i + 2 * q) / 4 + x(i + 3 * q) / 4))
       end do
-      eight = (lanes(1:8) + lanes(9:16)) + (lanes(17:24) + lanes(25:32))
-      do j = i, n - 8, 8
-        eight = eight + x(j + 1:j + 8)
-      end do
-      i = j
-      total = sum(eight(1:4) + eight(5:8))
+      total = 4 * total
     end if
-    do j = i + 1, n
-      total = total + x(j)
+    !$omp simd reduction(+:total)
+    do i = 4 * q + 1, n
+      total = total + x(i)
     end do
   end function total
 
@@ -133,47 +129,60 @@
   pure subroutine one_hot(width, samples, classes, x, heights)
     !! Zeros, but for each sample's height (by default 1) at its class.
     integer, intent(in) :: width, samples, classes(samples)
-    real(wp), intent(out) :: x(width, samples)
+    real(wp), intent(out) :: x(width * samples)
     real(wp), intent(in), optional :: heights(samples)
     integer :: s
 
     x = 0
     do s = 1, samples
       if (classes(s) == 0) cycle
-      x(classes(s), s) = 1
-      if (present(heights)) x(classes(s), s) = heights(s)
+      x((s - 1) * width + classes(s)) = 1
+      if (present(heights)) x((s - 1) * width + classes(s)) = heights(s)
     end do
   end subroutine one_hot
 
-  pure logical function all_inside(n, x, domain)
-    !! False for NaN too, unless any real will do.
+  pure logical function surely_inside(n, x, domain, refuse_nan)
+    !! A quick test by sign bits. It may also fail for what `outside` allows, such as NaN or -0.
     integer, intent(in) :: n, domain
     real(wp), intent(in) :: x(n)
+    logical, intent(in) :: refuse_nan  !! Even where any real will do
+    integer, parameter :: ip = merge(int32, int64, wp == real32)
+    integer(ip) :: signs, highest, sign_mask
+    real(wp) :: lowest
+    integer :: i
 
-    select case (domain)
-    case (unit_interval)
-      all_inside = count(x >= 0 .and. x <= 1) == n
-    case (non_negative)
-      all_inside = count(x >= 0) == n
-    case (positive)
-      all_inside = count(x > 0) == n
-    case (zero_or_one)
-      all_inside = count(x == 0 .or. x == 1) == n
-    case default
-      all_inside = .true.
-    end select
-  end function all_inside
+    signs = 0
+    if (domain == zero_or_one) then
+      do i = 1, n
+        signs = ior(signs, transfer(x(i) * x(i) - x(i), signs))
+      end do
+      if (signs /= 0) signs = -1
+    else if (domain /= any_real .or. refuse_nan) then
+      lowest = merge(tiny(x), 0.0_wp, domain == positive)
+      highest = transfer(merge(1.0_wp, huge(x), domain == unit_interval), highest)
+      sign_mask = merge(0, -1, domain == any_real)
+      do i = 1, n
+        signs = ior(signs, ior(iand(transfer(x(i) - lowest, signs), sign_mask), &
+                               highest - iand(transfer(x(i), signs), huge(signs))))
+      end do
+    end if
+    surely_inside = signs >= 0
+  end function surely_inside
 
   pure logical function outside(x, domain)
     real(wp), intent(in) :: x
     integer, intent(in) :: domain
 
-    outside = x == x .and. .not. all_inside(1, [x], domain)
+    select case (domain)
+    case (unit_interval)
+      outside = x < 0 .or. x > 1
+    case (non_negative)
+      outside = x < 0
+    case (positive)
+      outside = x <= 0
+    case (zero_or_one)
+      outside = x /= 0 .and. x /= 1 .and. x == x
+    case default
+      outside = .false.
+    end select
   end function outside
-
-  pure logical function any_nan(n, x)
-    integer, intent(in) :: n
-    real(wp), intent(in) :: x(n)
-
-    any_nan = count(x /= x) > 0
-  end function any_nan

@@ -1,13 +1,13 @@
 module athena_py__class_losses
   !! Losses for two or more classes; class.inc and softmax.inc hold their formulas.
-  use, intrinsic :: iso_fortran_env, only: int64, real32, real64
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: any_real, real_value, traits_type, unit_interval, zero_or_one
   implicit none (type, external)
   private
 
   real(real64), parameter, public :: no_alpha = -1  !! Both labels have weight 1
-  integer, parameter :: lanes = 16  ! Of softmax: at least one vector, in any build and precision
+  integer, parameter :: lanes = 32  ! Of softmax; GCC would unroll a loop of 16, not vectorise it
   real(real64), parameter :: minus_infinity = transfer(shiftl(-1_int64, 52), 1.0_real64)
 
   type, public, extends(base_loss_type) :: bce_loss_type
@@ -87,11 +87,12 @@ contains
 
     traits%predicted_domain = merge(any_real, unit_interval, this%from_logits)
     traits%expected_domain = unit_interval
+    traits%costly = .true.
   end function bce_traits
 
 #define LOSS(suffix) bce_/**/suffix
 #define BEFORE_LOOP if (.not. this%from_logits) hard = all_hard(expected)
-#define FORMULA bce(p, y, this%from_logits, hard, narrow(this%epsilon), OUTPUTS)
+#define FORMULA bce(p, y, own%from_logits, hard, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
   pure type(cce_loss_type) function new_cce(from_logits, epsilon) result(loss)
@@ -108,13 +109,14 @@ contains
 
     traits%predicted_domain = merge(any_real, unit_interval, this%from_logits)
     traits%expected_domain = unit_interval
+    traits%costly = .true.
     traits%per_sample = .true.
     traits%coupled = this%from_logits
   end function cce_traits
 
 #define LOSS(suffix) cce_/**/suffix
-#define BEFORE_LOOP if (this%from_logits) then; call softmax_cce(predicted, expected, value, slope, curvature); return; end if
-#define FORMULA cce(p, y, narrow(this%epsilon), OUTPUTS)
+#define COUPLED this%from_logits
+#define FORMULA cce(p, y, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
   pure type(nll_loss_type) function new_nll() result(loss)
@@ -143,11 +145,12 @@ contains
 
     traits%predicted_domain = unit_interval
     traits%expected_domain = unit_interval
+    traits%costly = .true.
     traits%per_sample = .true.
   end function kl_div_traits
 
 #define LOSS(suffix) kl_div_/**/suffix
-#define FORMULA kl_div(p, y, narrow(this%epsilon), OUTPUTS)
+#define FORMULA kl_div(p, y, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
   pure type(hinge_loss_type) function new_hinge() result(loss)
@@ -182,11 +185,12 @@ contains
                    .and. (this%alpha == no_alpha .or. this%alpha >= 0 .and. this%alpha <= 1)
     traits%predicted_domain = merge(any_real, unit_interval, this%from_logits)
     traits%expected_domain = unit_interval
+    traits%costly = .true.
   end function focal_traits
 
 #define LOSS(suffix) focal_/**/suffix
 #define BEFORE_LOOP if (.not. this%from_logits) hard = all_hard(expected)
-#define FORMULA focal(this, p, y, hard, OUTPUTS)
+#define FORMULA focal(own, p, y, hard, OUTPUTS)
 #include "procedures.inc"
 
 end module athena_py__class_losses

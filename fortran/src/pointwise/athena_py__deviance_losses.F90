@@ -1,6 +1,6 @@
 module athena_py__deviance_losses
   !! Half deviances on the log link; deviance.inc holds their formulas.
-  use, intrinsic :: iso_fortran_env, only: real32, real64
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: non_negative, positive, real_value, traits_type
   implicit none (type, external)
@@ -45,11 +45,12 @@ contains
   pure type(traits_type) function poisson_traits(this) result(traits)
     class(poisson_loss_type), intent(in) :: this
 
-    traits%expected_domain = non_negative
+    traits = traits_type(expected_domain=non_negative, costly=.true.)
   end function poisson_traits
 
 #define LOSS(suffix) poisson_/**/suffix
-#define FORMULA poisson(p, y, OUTPUTS)
+#define FIRST_STAGE predicted - ln_or_0(expected)
+#define FORMULA poisson(staged, y, OUTPUTS)
 #include "procedures.inc"
 
   pure type(gamma_loss_type) function new_gamma() result(loss)
@@ -59,11 +60,12 @@ contains
   pure type(traits_type) function gamma_traits(this) result(traits)
     class(gamma_loss_type), intent(in) :: this
 
-    traits%expected_domain = positive
+    traits = traits_type(expected_domain=positive, costly=.true.)
   end function gamma_traits
 
 #define LOSS(suffix) gamma_/**/suffix
-#define FORMULA gamma_deviance(p, y, OUTPUTS)
+#define FIRST_STAGE predicted - ln_or_0(expected)
+#define FORMULA gamma_deviance(staged, OUTPUTS)
 #include "procedures.inc"
 
   pure type(tweedie_loss_type) function new_tweedie(power) result(loss)
@@ -76,12 +78,13 @@ contains
   pure type(traits_type) function tweedie_traits(this) result(traits)
     class(tweedie_loss_type), intent(in) :: this
 
-    traits%valid = (this%power <= 0 .or. this%power >= 1) .and. abs(this%power) <= huge(this%power)
+    traits%costly = .true.
+    traits%valid = (this%power <= 0 .or. this%power >= 1) .and. abs(this%power) <= huge(1.0_real64)
     if (this%power >= 1) traits%expected_domain = merge(non_negative, positive, this%power < 2)
   end function tweedie_traits
 
 #define LOSS(suffix) tweedie_/**/suffix
-#define FORMULA tweedie(p, y, real(2 - this%power, wp), real(1 - this%power, wp), OUTPUTS)
+#define FORMULA tweedie(p, y, real(2 - own%power, wp), real(1 - own%power, wp), OUTPUTS)
 #include "procedures.inc"
 
 end module athena_py__deviance_losses

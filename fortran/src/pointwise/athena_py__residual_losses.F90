@@ -1,6 +1,6 @@
 module athena_py__residual_losses
   !! Losses of predicted - expected alone; residual.inc holds their formulas.
-  use, intrinsic :: iso_fortran_env, only: real32, real64
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: is_positive, real_value, traits_type
   implicit none (type, external)
@@ -56,7 +56,7 @@ module athena_py__residual_losses
 
   type, public, extends(base_loss_type) :: log_cosh_loss_type
   contains
-    procedure :: evaluate => log_cosh_evaluate
+    procedure :: evaluate => log_cosh_evaluate, traits => log_cosh_traits
     procedure :: evaluate_block32 => log_cosh_block32, evaluate_block64 => log_cosh_block64
   end type log_cosh_loss_type
   interface log_cosh_loss_type
@@ -111,7 +111,7 @@ contains
   end function huber_traits
 
 #define LOSS(suffix) huber_/**/suffix
-#define FORMULA huber(p - y, narrow(this%gamma), 1.0_wp, OUTPUTS)
+#define FORMULA huber(p - y, narrow(own%gamma), 1.0_wp, OUTPUTS)
 #include "procedures.inc"
 
   pure type(mse_loss_type) function new_mse() result(loss)
@@ -144,7 +144,7 @@ contains
   end function smooth_l1_traits
 
 #define LOSS(suffix) smooth_l1_/**/suffix
-#define FORMULA huber(p - y, narrow(this%beta), 1 / narrow(this%beta), OUTPUTS)
+#define FORMULA huber(p - y, narrow(own%beta), 1 / narrow(own%beta), OUTPUTS)
 #include "procedures.inc"
 
   pure type(pseudo_huber_loss_type) function new_pseudo_huber(gamma) result(loss)
@@ -157,16 +157,22 @@ contains
   pure type(traits_type) function pseudo_huber_traits(this) result(traits)
     class(pseudo_huber_loss_type), intent(in) :: this
 
-    traits%valid = is_positive(this%gamma)
+    traits = traits_type(valid=is_positive(this%gamma), costly=.true.)
   end function pseudo_huber_traits
 
 #define LOSS(suffix) pseudo_huber_/**/suffix
-#define FORMULA pseudo_huber(p - y, narrow(this%gamma), OUTPUTS)
+#define FORMULA pseudo_huber(p - y, narrow(own%gamma), OUTPUTS)
 #include "procedures.inc"
 
   pure type(log_cosh_loss_type) function new_log_cosh() result(loss)
     loss%name = "log_cosh"
   end function new_log_cosh
+
+  pure type(traits_type) function log_cosh_traits(this) result(traits)
+    class(log_cosh_loss_type), intent(in) :: this
+
+    traits%costly = .true.
+  end function log_cosh_traits
 
 #define LOSS(suffix) log_cosh_/**/suffix
 #define FORMULA log_cosh(p - y, OUTPUTS)
@@ -182,11 +188,11 @@ contains
   pure type(traits_type) function cauchy_traits(this) result(traits)
     class(cauchy_loss_type), intent(in) :: this
 
-    traits%valid = is_positive(this%gamma)
+    traits = traits_type(valid=is_positive(this%gamma), costly=.true.)
   end function cauchy_traits
 
 #define LOSS(suffix) cauchy_/**/suffix
-#define FORMULA cauchy(p - y, narrow(this%gamma), OUTPUTS)
+#define FORMULA cauchy(p - y, narrow(own%gamma), OUTPUTS)
 #include "procedures.inc"
 
   pure type(tukey_loss_type) function new_tukey(gamma) result(loss)
@@ -203,7 +209,7 @@ contains
   end function tukey_traits
 
 #define LOSS(suffix) tukey_/**/suffix
-#define FORMULA tukey(p - y, narrow(this%gamma), OUTPUTS)
+#define FORMULA tukey(p - y, narrow(own%gamma), OUTPUTS)
 #include "procedures.inc"
 
   pure type(quantile_loss_type) function new_quantile(quantile) result(loss)
@@ -220,7 +226,7 @@ contains
   end function quantile_traits
 
 #define LOSS(suffix) quantile_/**/suffix
-#define FORMULA two_slopes(p - y, -narrow(this%quantile), narrow(1 - this%quantile), OUTPUTS)
+#define FORMULA two_slopes(p - y, -narrow(own%quantile), narrow(1 - own%quantile), OUTPUTS)
 #include "procedures.inc"
 
 end module athena_py__residual_losses

@@ -4,35 +4,50 @@
     real(wp), intent(out) :: value(n)
     real(wp), intent(out), optional :: slope(n), curvature(n)
     real(wp) :: first, second
+    type(LOSS(loss_type)) :: own
     logical :: hard
     integer :: i
 
+#ifdef COUPLED
+    if (COUPLED) then
+      call softmax_cce(predicted, expected, value, slope, curvature)
+      return
+    end if
+#endif
+    own = this
     hard = .false.
 #ifdef BEFORE_LOOP
     BEFORE_LOOP
 #endif
+#undef STAGED
+#ifdef FIRST_STAGE
+#define STAGED (value(i))
+    value = FIRST_STAGE
+#else
+#define STAGED 0.0_wp
+#endif
     ! One loop for each set of outputs, so that the compiler drops the work that is not wanted.
     if (present(curvature)) then
       do i = 1, n
-        call formula(predicted(i), expected(i), value(i), first, second)
+        call formula(predicted(i), expected(i), STAGED, value(i), first, second)
         slope(i) = scale * first
         curvature(i) = scale * merge(second, first, first == first)
       end do
     else if (present(slope)) then
       do i = 1, n
-        call formula(predicted(i), expected(i), value(i), first, second)
+        call formula(predicted(i), expected(i), STAGED, value(i), first, second)
         slope(i) = scale * first
       end do
     else
       do i = 1, n
-        call formula(predicted(i), expected(i), value(i), first, second)
+        call formula(predicted(i), expected(i), STAGED, value(i), first, second)
       end do
     end if
 
   contains
 
-    pure subroutine formula(p, y, loss, slope, curvature)
-      real(wp), value :: p, y
+    pure subroutine formula(p, y, staged, loss, slope, curvature)
+      real(wp), value :: p, y, staged
       real(wp), intent(out) :: loss, slope, curvature
 
       call FORMULA

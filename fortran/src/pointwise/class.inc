@@ -2,8 +2,14 @@
 
 pure logical function all_hard(y)
   real(wp), intent(in) :: y(n)
+  integer(merge(int32, int64, wp == real32)) :: seen
+  integer :: i
 
-  all_hard = count(y == 0 .or. y == 1) == n
+  seen = 0
+  do i = 1, n
+    seen = ior(seen, transfer(y(i) * y(i) - y(i), seen))
+  end do
+  all_hard = seen == 0
 end function all_hard
 
 elemental subroutine bce(x, y, from_logits, hard, floor, loss, slope, curvature, p, q)
@@ -12,10 +18,10 @@ elemental subroutine bce(x, y, from_logits, hard, floor, loss, slope, curvature,
   logical, intent(in) :: hard  !! y is 0 or 1, so one logarithm will do
   real(wp), intent(out) :: loss, slope, curvature
   real(wp), intent(out), optional :: p, q  !! The probability and its complement
-  real(wp) :: odds, likely, unlikely, against, complement, lost, chosen, over_p, over_q
+  real(wp) :: odds, likely, unlikely, against, complement, chosen, over_p, over_q
 
   if (from_logits) then
-    odds = exp(-abs(x))
+    odds = decay(-abs(x))
     likely = 1 / (1 + odds)
     unlikely = odds * likely
     against = merge(1 - y, y, x >= 0)  ! The target's share on the unlikely side
@@ -28,18 +34,16 @@ elemental subroutine bce(x, y, from_logits, hard, floor, loss, slope, curvature,
   end if
 
   complement = 1 - x
-  lost = (1 - complement) - x  ! Rounding's share of 1 - x, which matters when x is tiny
   if (hard) then
     chosen = at_least(merge(x, complement, y == 1), floor)
     over_p = 1 / chosen
-    loss = (y - 1) * lost * over_p - log(chosen)
+    loss = 0 - ln_near(chosen, merge(x - 1, -x, y == 1))
     slope = (1 - 2 * y) * over_p
     curvature = over_p * over_p
   else
     over_p = 1 / at_least(x, floor)
     over_q = 1 / at_least(complement, floor)
-    loss = (y - 1) * (log(at_least(complement, floor)) + lost * over_q) &
-           - y * log(at_least(x, floor))
+    loss = (y - 1) * ln_near(at_least(complement, floor), -x) - y * ln(at_least(x, floor))
     slope = (1 - y) * over_q - y * over_p
     curvature = (1 - y) * over_q * over_q + y * over_p * over_p
   end if
@@ -49,7 +53,7 @@ end subroutine bce
 
 elemental subroutine focal(this, x, y, hard, loss, slope, curvature)
   !! BCE times miss**gamma, where miss is the probability of the wrong label (Lin et al., 2017).
-  class(focal_loss_type), intent(in) :: this
+  type(focal_loss_type), intent(in) :: this
   real(wp), intent(in) :: x, y
   logical, intent(in) :: hard
   real(wp), intent(out) :: loss, slope, curvature
@@ -61,7 +65,7 @@ elemental subroutine focal(this, x, y, hard, loss, slope, curvature)
   if (this%gamma == 2) then
     factor = miss * miss
   else
-    factor = exp(gamma * log(miss))
+    factor = decay(gamma * ln(miss))
   end if
   factor = factor * (y * class_weight(this%alpha, this%alpha) &
                      + (1 - y) * class_weight(this%alpha, 1 - this%alpha))
@@ -96,7 +100,7 @@ elemental subroutine cce(p, y, floor, loss, slope, curvature)
   real(wp), intent(out) :: loss, slope, curvature
 
   associate (floored => at_least(p, floor))
-    loss = 0 - y * log(floored)
+    loss = 0 - y * ln(floored)
     slope = 0 - y / floored
     curvature = -slope / floored
   end associate
@@ -108,7 +112,7 @@ elemental subroutine kl_div(p, y, floor, loss, slope, curvature)
 
   call cce(p, y, floor, loss, slope, curvature)
   ! With both floored, equal inputs give exactly zero.
-  loss = y * log(at_least(y, floor) / at_least(p, floor))
+  loss = y * ln(at_least(y, floor) / at_least(p, floor))
 end subroutine kl_div
 
 elemental subroutine nll(log_p, y, loss, slope, curvature)

@@ -24,6 +24,8 @@
     integer, parameter :: wp = real64
 #include "block.inc"
   end subroutine LOSS(block64)
+#undef COUPLED
+#undef FIRST_STAGE
 #undef LOSS
 #undef FORMULA
 #undef BEFORE_LOOP

@@ -52,15 +52,15 @@ elemental subroutine log_cosh(r, loss, slope, curvature)
   real(wp), intent(in) :: r
   real(wp), intent(out) :: loss, slope, curvature
   real(wp), parameter :: far = 40  ! Linear beyond this, to rounding; exp(2 far) fits in real32
-  real(wp) :: a, grown, excess, inverse
+  real(wp) :: a, power, small, tail, gain, square
 
-  a = abs(clip(r, far))
-  grown = merge(a + a * a * exp_excess(a), exp(a) - 1, a < 0.5_wp)
-  inverse = 0.5_wp / (1 + grown)
-  excess = grown * grown * inverse  ! cosh(a) - 1
-  loss = log1p(excess) + (abs(r) - a)
-  slope = sign(grown * (2 + grown) * inverse * (1 / (1 + excess)), r)
-  curvature = merge((1 / (1 + excess))**2, 0.0_wp, a < far)
+  a = merge(far, abs(r), abs(r) > far)
+  call split_exp(a, power, small, tail)
+  gain = two_to(power) * (small + tail) + (two_to(power) - 1)  ! exp(a) - 1
+  square = gain * (2 + gain)  ! exp(2 a) - 1
+  loss = log1p(gain * gain / (2 + 2 * gain)) + (abs(r) - a)
+  slope = sign(square / (2 + square), r)
+  curvature = merge((2 * (1 + gain) / (2 + square))**2, 0.0_wp, a < far)
 end subroutine log_cosh
 
 elemental subroutine cauchy(r, gamma, loss, slope, curvature)
@@ -72,10 +72,9 @@ elemental subroutine cauchy(r, gamma, loss, slope, curvature)
   u = r * (1 / gamma)
   ! Far out, 1 + u**2 is u**2 and may overflow, so the square is taken out of the logarithm.
   far = abs(u) > 4 / epsilon(u)
-  x = merge(abs(clip(u, huge(u))), u * u, far)
+  x = merge(abs(u), u * u, far)
   inverse = 1 / (1 + x)
-  loss = gamma * (gamma * merge(1.0_wp, 0.5_wp, far) * log1p(x))
-  loss = merge(abs(r), loss, abs(r) > huge(r))
+  loss = gamma * (merge(gamma, 0.5_wp * gamma, far) * log1p(x))
   slope = merge(sign(gamma, r), r, far) * inverse
   curvature = merge(-inverse, (1 - x) * inverse, far) * inverse
 end subroutine cauchy

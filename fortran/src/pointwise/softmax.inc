@@ -5,7 +5,7 @@ subroutine softmax_cce(z, y, value, slope, curvature)
   real(wp), intent(in) :: z(width, n / width), y(width, n / width)
   real(wp), intent(out) :: value(width, n / width)
   real(wp), intent(out), optional :: slope(width, n / width), curvature(width, n / width)
-  integer, parameter :: narrowest_wide = 48
+  integer, parameter :: narrowest_wide = 3 * lanes
   real(wp), dimension(lanes, narrowest_wide) :: logits, targets
   real(wp), allocatable :: long_logits(:), long_targets(:)
   real(wp) :: losses(lanes)
@@ -56,9 +56,8 @@ subroutine softmax_lanes(depth, one_sample, z, y, loss)
   real(wp), intent(inout) :: z(lanes, depth)  !! Logits; on return, curvatures
   real(wp), intent(inout) :: y(lanes, depth)  !! Targets; on return, slopes
   real(wp), intent(out) :: loss(lanes)
-  real(wp), parameter :: deepest = log(tiny(1.0_wp)) + 2  ! Below this, exp leaves its vector path
   real(wp), dimension(lanes) :: top, rest, ties, mass, inverse
-  real(wp) :: gap, odds, p
+  real(wp) :: gap, p
   integer :: k, i
 
   top = z(:, 1)
@@ -75,8 +74,7 @@ subroutine softmax_lanes(depth, one_sample, z, y, loss)
   do k = 1, depth
     do i = 1, lanes
       gap = merge(0.0_wp, z(i, k) - top(i), z(i, k) == top(i))
-      odds = exp(at_least(gap, deepest))
-      z(i, k) = merge(0.0_wp, odds, gap < deepest)
+      z(i, k) = decay(gap)
       ties(i) = ties(i) + merge(1.0_wp, 0.0_wp, z(i, k) == 1)
       rest(i) = rest(i) + merge(0.0_wp, z(i, k), z(i, k) == 1)
       mass(i) = mass(i) + y(i, k)
