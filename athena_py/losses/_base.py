@@ -96,7 +96,7 @@ class BaseLoss(ABC):
         return {name: getattr(self, name) for name in self._parameter_names}
 
     def __repr__(self) -> str:
-        own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        own = {k: v for k, v in self.__getstate__().items() if not k.startswith("_")}
         arguments = ", ".join(f"{k}={v!r}" for k, v in (self.parameters | own).items())
         return f"{type(self).__name__}({arguments})"
 

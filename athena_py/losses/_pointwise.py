@@ -16,8 +16,8 @@ from athena_py.losses._call import REDUCTIONS, Call
 from athena_py.losses._sharded import sharded_value
 
 # Multiplying by one is the quickest way to make a NumPy scalar.
-_PLAIN64 = kernels.apply_plain64, np.float64(1)
-_PLAIN32 = kernels.apply_plain32, np.float32(1)
+_ONE32, _ONE64 = np.float32(1), np.float64(1)
+_PLAIN32, _PLAIN64 = (kernels.plain_gradient32, _ONE32), (kernels.plain_gradient64, _ONE64)
 _NONE = -1.0  # How Fortran spells a parameter of None
 
 
@@ -55,7 +55,7 @@ class PointwiseLoss(BaseLoss):
 
     def __call__(
         self,
-        predicted: ArrayLike,
+        predicted: Any,
         expected: ArrayLike,
         sample_weight: ArrayLike | None = None,
         comm: Any = None,
@@ -66,8 +66,14 @@ class PointwiseLoss(BaseLoss):
         """
         if comm is not None:
             return sharded_value(self, predicted, expected, sample_weight, comm)
-        if sample_weight is None and (plain := self._plain(predicted, expected, 0)):
-            return plain[0]
+        handle, reduction = self._shortcut
+        if sample_weight is None and handle is not None:
+            try:
+                total = kernels.plain_value(handle, reduction, predicted, expected)
+                if total == total:
+                    return (_ONE64 if predicted.itemsize == 8 else _ONE32) * total
+            except (TypeError, ValueError):
+                pass
         return self._apply(self._call(predicted, expected, sample_weight), ABSENT, ABSENT)
 
     def compute(
@@ -82,14 +88,24 @@ class PointwiseLoss(BaseLoss):
 
     def value_and_gradient(
         self,
-        predicted: ArrayLike,
+        predicted: Any,
         expected: ArrayLike,
         sample_weight: ArrayLike | None = None,
         out: Array | None = None,
     ) -> tuple[Any, Array]:
         """Return the loss and its gradient in `predicted`, written to `out` if that is given."""
-        if sample_weight is None and out is None and (plain := self._plain(predicted, expected, 1)):
-            return plain
+        handle, reduction = self._shortcut
+        if sample_weight is None and out is None and handle is not None:
+            try:
+                kernel, one = _PLAIN64 if predicted.itemsize == 8 else _PLAIN32
+                total, gradient = kernel(handle, reduction, predicted, expected)
+                if total == total:
+                    if predicted.ndim > 1:
+                        gradient = gradient.reshape(predicted.shape)
+                    return one * total, gradient
+                del gradient
+            except (AttributeError, TypeError, ValueError):
+                pass
         call = self._call(predicted, expected, sample_weight)
         gradient = call.output(out)
         return self._apply(call, gradient, ABSENT), gradient
@@ -164,24 +180,11 @@ class PointwiseLoss(BaseLoss):
 
     @cached_property
     def _shortcut(self) -> tuple[Handle | None, int]:
-        return None if self.reduction == "none" else self._handle, REDUCTIONS[self.reduction]
+        """Arguments for the kernels that take plain arrays unchecked, to make small calls quick.
 
-    def _plain(
-        self, predicted: Any, expected: Any, wants_gradient: int
-    ) -> tuple[Any, Array] | None:
-        """The quick route for plain arrays. None if they need conversion or an error message."""
-        handle, reduction = self._shortcut
-        if handle:
-            try:
-                kernel, one = _PLAIN64 if predicted.itemsize == 8 else _PLAIN32
-                total, gradient = kernel(handle, reduction, wants_gradient, predicted, expected)
-            except (AttributeError, TypeError, ValueError):
-                return None
-            if total == total:
-                if wants_gradient and predicted.ndim > 1:
-                    gradient = gradient.reshape(predicted.shape)
-                return one * total, gradient
-        return None
+        Those give NaN, or raise, for whatever needs conversion or an error message.
+        """
+        return None if self.reduction == "none" else self._handle, REDUCTIONS[self.reduction]
 
     def _call(self, predicted: Any, expected: Any, sample_weight: Any) -> Call:
         return Call(predicted, expected, sample_weight, self.per_sample, self.classifies)

@@ -136,7 +136,7 @@ subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted,
   sample = outcome%sample
 end subroutine apply_loss
 
-subroutine apply_plain(handle, reduction, wanted, predicted, expected, bytes, form, n, samples, &
+subroutine apply_plain(handle, reduction, predicted, expected, bytes, form, n, samples, wanted, &
                        total, gradient)
   !! Gives NaN if anything is amiss; Python then finds the cause through apply_loss.
   use, intrinsic :: iso_c_binding, only: c_loc

@@ -103,11 +103,11 @@ contains
       plan%divisor = real(task%samples, real64)
       if (task%weights%bytes /= 0) call sum_weights(task, plan%divisor, outcome)
       if (.not. per_sample) plan%divisor = plan%divisor * real(task%elements, real64)
-      if (task%reduction /= reduce_mean) plan%divisor = 1
       if (outcome%stat == stat_ok .and. &
           .not. (plan%divisor >= tiny(1.0_real64) .and. plan%divisor <= huge(1.0_real64))) then
         outcome%stat = stat_bad_weight_sum
       end if
+      if (task%reduction /= reduce_mean) plan%divisor = 1
     end associate
   end subroutine make_plan
 

@@ -206,9 +206,13 @@ contains
       p(s) = predicted(classes(s), s)
     end do
     y(:samples) = 1
-    call loss%evaluate_block(samples, 1, p, y, scale, value, slopes, curvatures)
+    if (present(curvature)) then
+      call loss%evaluate_block(samples, 1, p, y, scale, value, slopes, curvatures)
+      call one_hot(width, samples, classes, curvature, curvatures)
+    else
+      call loss%evaluate_block(samples, 1, p, y, scale, value, slopes)
+    end if
     if (present(slope)) call one_hot(width, samples, classes, slope, slopes)
-    if (present(curvature)) call one_hot(width, samples, classes, curvature, curvatures)
   end subroutine evaluate_picked
 
 #include "tiles.inc"

@@ -43,7 +43,10 @@ elemental subroutine tweedie(z, y, a, b, loss, slope, curvature)
       loss = merge(mean_term * over_a - cross_term * over_b, loss, y <= 0)
     end associate
     slope = merge(mean_term - cross_term, gain_a - gain_b, y <= 0 .or. min(a * d, b * d) < -1)
-    loss = merge(abs(slope), loss, abs(slope) > huge(z))
+    associate (extent => mean_term + abs(cross_term))  ! Both terms may overflow
+      slope = merge(sign(extent, d), slope, extent > huge(z))
+      loss = merge(extent, loss, extent > huge(z))
+    end associate
   end if
   curvature = a * mean_term - b * cross_term
 end subroutine tweedie
