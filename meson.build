@@ -34,8 +34,10 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': ['-march=x86-64-v4', '-mprefer-vector-width=512'],
   }
   isa_args = {}
-  foreach isa : get_option('isas')
-    isa_args += {isa: known_isas[isa]}
+  foreach isa, args : known_isas
+    if isa in get_option('isas')
+      isa_args += {isa: args}
+    endif
   endforeach
 endif
 
@@ -43,5 +45,6 @@ subdir('fortran/src')
 if get_option('python')
   subdir('fortran/bindings')
 else
+  subdir('fortran/library')
   subdir('fortran/test')
 endif
