@@ -1,0 +1,100 @@
+"""Reads users' Fortran as far as a build needs to, and runs the tools that build it."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+_FIXED_FORM = (".f", ".for", ".ftn", ".f77")
+_STRING_OR_COMMENT = re.compile(r"""'[^'\n]*'|"[^"\n]*"|!.*""")
+_USE = re.compile(r"(?:use(?:\s*,\s*non_intrinsic)?\s*(?:::|\s)|submodule\s*\()\s*(\w+)", re.I)
+_MODULE = re.compile(r"module\s+(\w+)$", re.I)
+
+
+class BuildError(RuntimeError):
+    """Fortran source could not be built. The message holds what the compiler said."""
+
+
+def as_paths(sources: Any, name: str) -> list[Path]:
+    """Return one path, or several, as a list of files that exist."""
+    several = [sources] if isinstance(sources, str | os.PathLike) else sources
+    if not isinstance(several, Iterable) or not (several := list(several)):
+        raise TypeError(f"{name} must be a path or a list of paths, not {sources!r}")
+    for path in several:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"{name} must hold paths, not {path!r}")
+        if not os.path.isfile(path):
+            raise FileNotFoundError(f"{name} names {os.fspath(path)!r}, which is not a file")
+    return list(dict.fromkeys(Path(os.path.abspath(path)) for path in several))
+
+
+def as_words(words: str | Iterable[Any]) -> list[str]:
+    """Return command-line words, given as a list or as they would be typed."""
+    if isinstance(words, os.PathLike):
+        return [os.fspath(words)]
+    return shlex.split(words) if isinstance(words, str) else [os.fspath(word) for word in words]
+
+
+def as_identifier(name: Any, argument: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ValueError(f"{argument} must be a Fortran name, not {name!r}")
+    return name
+
+
+def read_source(path: Path) -> str:
+    """Latin-1 gives every byte back when written, whatever a comment's encoding."""
+    return path.read_text("latin-1")
+
+
+def statements(name: str, text: str) -> Iterator[str]:
+    """Yield a file's statements, each on one line, without comments or the contents of strings."""
+    fixed = name.lower().endswith(_FIXED_FORM)
+    if fixed:
+        text = re.sub(r"(?m)^[cC*].*", "", text)
+    text = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "!" else '""', text)
+    text = re.sub(r"\n\s*?^ {5}[^\s0]" if fixed else r"&\s*&?", "", text, flags=re.MULTILINE)
+    return filter(None, (statement.strip() for statement in re.split(r"[\n;]", text)))
+
+
+def modules_used(name: str, text: str) -> set[str]:
+    return {match[1].lower() for line in statements(name, text) if (match := _USE.match(line))}
+
+
+def modules_defined(name: str, text: str) -> set[str]:
+    return {match[1].lower() for line in statements(name, text) if (match := _MODULE.match(line))}
+
+
+def scopes(name: str, text: str) -> Iterator[tuple[str | None, str]]:
+    """Yield each statement, after the module that it is in."""
+    module = None
+    for line in statements(name, text):
+        if match := _MODULE.match(line):
+            module = match[1]
+        elif re.match(r"end\s*module\b", line, re.I):
+            module = None
+        yield module, line
+
+
+def run_tool(
+    command: list[str], folder: Path | None = None, environment: Mapping[str, str] | None = None
+) -> str:
+    """Return what a compiler or build tool printed, or raise a `BuildError` that holds it."""
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except FileNotFoundError as error:
+        raise BuildError(f"this needs {command[0]}, which is not installed") from error
+    if done.returncode:
+        raise BuildError(f"{Path(command[0]).name} failed:\n{done.stdout.strip()}")
+    return done.stdout
