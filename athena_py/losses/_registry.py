@@ -2,9 +2,23 @@
 
 import difflib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from athena_py.losses import _classes, _deviance, _residual
+from athena_py.losses._base import flag
+from athena_py.losses._distances import (
+    DISTANCES,
+    DistanceLoss,
+    EnergyLoss,
+    HellingerSurrogateLoss,
+    LeastSquaresLoss,
+)
+from athena_py.losses._likelihood import (
+    MixtureNegativeLogLikelihoodLoss,
+    NegativeLogLikelihoodLoss,
+    RegularizedMixtureNLLLoss,
+)
 from athena_py.losses._pointwise import FortranLoss, PointwiseLoss
 
 POINTWISE: dict[str, type[FortranLoss]] = {
@@ -13,7 +27,19 @@ POINTWISE: dict[str, type[FortranLoss]] = {
     for loss in vars(module).values()
     if isinstance(loss, type) and issubclass(loss, FortranLoss) and "name" in vars(loss)
 }
-_FACTORIES: dict[str, Callable[..., Any]] = {**POINTWISE}
+_NORMALIZING: dict[str, Callable[..., Any]] = {
+    **{name: partial(DistanceLoss, name) for name in DISTANCES},
+    **dict.fromkeys(("hellinger_surrogate", "hd_surrogate"), HellingerSurrogateLoss),
+}
+_FACTORIES: dict[str, Callable[..., Any]] = {
+    **POINTWISE,
+    **_NORMALIZING,
+    **dict.fromkeys(("least_squares", "ls", "l2"), LeastSquaresLoss),
+    **dict.fromkeys(("energy", "energy_distance"), EnergyLoss),
+    **dict.fromkeys(("nll", "negative_log_likelihood"), NegativeLogLikelihoodLoss),
+    **dict.fromkeys(("mixture_nll", "ml"), MixtureNegativeLogLikelihoodLoss),
+    **dict.fromkeys(("regularized_mixture_nll", "regularized_ml"), RegularizedMixtureNLLLoss),
+}
 
 
 def _key(name: str) -> str:
@@ -23,18 +49,27 @@ def _key(name: str) -> str:
 _BY_KEY = {_key(name): name for name in _FACTORIES}
 
 
-def get_loss(loss: str | Callable[..., Any], **parameters: Any) -> Any:
-    """Make a loss from its name, in any letter case, and parameters. A callable passes through."""
+def get_loss(
+    loss: str | Callable[..., Any] = "hellinger", normalize: bool = True, **parameters: Any
+) -> Any:
+    """Make a loss from its name, in any letter case, and parameters. A callable passes through.
+
+    `normalize` concerns only the distances and the Hellinger surrogate.
+    """
     if callable(loss):
         return loss
     if not isinstance(loss, str):
         raise TypeError(f"loss must be a name or a callable, not {loss!r}")
-    if (name := _BY_KEY.get(_key(loss))) is None:
+    if (name := loss if loss in _FACTORIES else _BY_KEY.get(_key(loss))) is None:
         nearest = difflib.get_close_matches(_key(loss), _BY_KEY, cutoff=0.5)
         names = ", ".join(repr(_BY_KEY[key]) for key in nearest or _BY_KEY)
         raise ValueError(
             f"unknown loss {loss!r}; the {'nearest' if nearest else 'names'} are {names}"
         )
+    if name in _NORMALIZING:
+        parameters["normalize"] = normalize
+    elif normalize is not True:
+        flag("normalize", normalize)  # So that get_loss("huber", 0.5) does not drop a gamma
     return _FACTORIES[name](**parameters)
 
 

@@ -5,6 +5,8 @@ python = import('python').find_installation(pure: false)
 areas = [
   'runtime',
   'pointwise',
+  'distribution',
+  'prevalence',
 ]
 bindings = files('bind_handle.f90')
 signatures = []

@@ -4,6 +4,8 @@ sources = files('athena_py__loss.f90')
 templates = []
 subdir('core')
 subdir('pointwise')
+subdir('distribution')
+subdir('simplex')
 
 # Meson does not see Fortran's includes, so they are expanded by a target that names them.
 foreach template : templates

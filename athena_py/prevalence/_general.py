@@ -1,0 +1,160 @@
+"""Solvers for any objective of one bag: SciPy's, a grid and a ternary search."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from athena_py._arrays import Array
+
+GRID_POINTS = 101
+_WIDTH = 1e-10  # Where a search along a line stops
+_RESTARTS = 4
+
+
+class Objective(Protocol):
+    """A function on the simplex. One that also has `hessian(p)` gives it to "trust-constr"."""
+
+    classes: int
+
+    def value(self, p: Array) -> float: ...
+    def value_and_gradient(self, p: Array) -> tuple[float, Array]: ...
+
+
+def centre(classes: int) -> Array:
+    return np.full(classes, 1 / classes)
+
+
+def onto_simplex(x: Array) -> Array:
+    """Remove the rounding by which a solver strays from the simplex."""
+    p: Array = np.where(x > 1e-15, x, 0.0)
+    total = p.sum()
+    return p / total if 0 < total < math.inf else centre(len(x))
+
+
+def variation(objective: Objective) -> float:
+    """How much the objective changes across the simplex: the unit for every tolerance."""
+    middle = centre(objective.classes)
+    level = objective.value(middle)
+    changes = [abs(objective.value((middle + v) / 2) - level) for v in np.eye(objective.classes)]
+    changes = [change for change in changes if 0 < change < math.inf]
+    return float(np.median(changes)) if changes else abs(level) or 1.0
+
+
+def _scaled(objective: Objective, unit: float) -> Callable[[Array], tuple[float, Array]]:
+    def scaled(x: Array) -> tuple[float, Array]:
+        value, gradient = objective.value_and_gradient(onto_simplex(x))
+        # SciPy backs away from a huge value, but not from an infinite one.
+        return min(value / unit, 1e100), np.nan_to_num(gradient / unit, posinf=1e10, neginf=-1e10)
+
+    return scaled
+
+
+def slsqp(objective: Objective, start: Array | None = None) -> Array:
+    from scipy.optimize import Bounds, minimize
+
+    classes, unit = objective.classes, variation(objective)
+    p = centre(classes) if start is None else start
+    value, ones = objective.value(p), np.ones(classes)
+    # It often stops early, when its estimate of the Hessian has gone bad; a restart renews that.
+    for _ in range(_RESTARTS):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="scipy")
+            found = minimize(
+                _scaled(objective, unit),
+                p,
+                jac=True,
+                method="SLSQP",
+                bounds=Bounds(0, 1),
+                constraints={"type": "eq", "fun": lambda x: x.sum() - 1, "jac": lambda _: ones},
+                options={"ftol": 1e-18, "maxiter": 200 + 10 * classes},
+            )
+        candidate = onto_simplex(found.x)
+        gain = value - objective.value(candidate)
+        if gain >= 0:
+            p, value = candidate, value - gain
+        if not gain > 1e-14 * unit:
+            break
+    return p
+
+
+def trust_constr(objective: Objective) -> Array:
+    from scipy.optimize import BFGS, Bounds, LinearConstraint, minimize
+
+    classes, unit = objective.classes, variation(objective)
+    hessian = getattr(objective, "hessian", None)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="scipy")
+        found = minimize(
+            _scaled(objective, unit),
+            centre(classes),
+            jac=True,
+            hess=(lambda x: hessian(onto_simplex(x)) / unit) if hessian else BFGS(),
+            method="trust-constr",
+            bounds=Bounds(0, np.inf, keep_feasible=True),
+            constraints=LinearConstraint(np.ones(classes), 1, 1),
+            # Its own gradient test passes while the barrier still holds classes off zero.
+            options={"gtol": 0, "xtol": 1e-10, "barrier_tol": 1e-12, "maxiter": 1000},
+        )
+    return onto_simplex(found.x)
+
+
+def _pair(share: float) -> Array:
+    return np.array([1 - share, share])
+
+
+def _best(objective: Objective, shares: list[float]) -> Array:
+    return min(map(_pair, shares), key=objective.value)
+
+
+def grid(objective: Objective) -> Array:
+    return _best(objective, np.linspace(0, 1, GRID_POINTS).tolist())
+
+
+def bounded(objective: Objective, low: float = 0.0, high: float = 1.0) -> Array:
+    from scipy.optimize import minimize_scalar
+
+    def search(origin: float, left: float, right: float) -> float:
+        found = minimize_scalar(
+            lambda step: objective.value(_pair(origin + step)),
+            bounds=(left - origin, right - origin),
+            method="bounded",
+            options={"xatol": _WIDTH / 100},
+        )
+        return origin + float(found.x)
+
+    # Its accuracy is relative to the distance from the origin, so search again from the answer.
+    with np.errstate(all="ignore"):
+        rough = search(low, low, high)
+        fine = search(rough, max(low, rough - 1e-6), min(high, rough + 1e-6))
+    return _best(objective, [low, high, fine, rough])
+
+
+def ternary(objective: Objective) -> Array:
+    low, high = 0.0, 1.0
+    while high - low > _WIDTH:
+        third = (high - low) / 3
+        if objective.value(_pair(low + third)) < objective.value(_pair(high - third)):
+            high -= third
+        else:
+            low += third
+    return _best(objective, [0.0, 1.0, (low + high) / 2])
+
+
+def grid_then_bounded(objective: Objective) -> Array:
+    """For two classes and a loss that may have several minima."""
+    coarse, spacing = grid(objective)[1], 1 / (GRID_POINTS - 1)
+    fine = bounded(objective, max(coarse - spacing, 0), min(coarse + spacing, 1))[1]
+    return _best(objective, [coarse, fine])
+
+
+METHODS: dict[str, Callable[[Objective], Array]] = {
+    "slsqp": slsqp,
+    "trust-constr": trust_constr,
+    "bounded": bounded,
+    "grid": grid,
+    "ternary": ternary,
+}
+FOR_TWO_CLASSES = ("bounded", "grid", "ternary")

@@ -1,0 +1,8 @@
+sources += files(
+  'athena_py__column_products.f90',
+  'athena_py__prevalence.f90',
+  'athena_py__simplex_newton.f90',
+  'athena_py__simplex_objective.f90',
+  'athena_py__simplex_problem.f90',
+  'athena_py__simplex_step.f90',
+)
