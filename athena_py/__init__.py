@@ -3,11 +3,13 @@
 from athena_py import losses
 from athena_py._config import get_config, show_config
 from athena_py._warnings import ConvergenceWarning
+from athena_py.fitting import LinearObjective
 from athena_py.losses import *  # noqa: F403
 from athena_py.prevalence import PrevalenceResult, solve_prevalence
 
 __all__ = [
     "ConvergenceWarning",
+    "LinearObjective",
     "PrevalenceResult",
     "get_config",
     "show_config",

@@ -7,6 +7,7 @@ areas = [
   'pointwise',
   'distribution',
   'prevalence',
+  'linear',
 ]
 bindings = files('bind_handle.f90')
 signatures = []

@@ -6,6 +6,7 @@ subdir('core')
 subdir('pointwise')
 subdir('distribution')
 subdir('simplex')
+subdir('linear')
 
 # Meson does not see Fortran's includes, so they are expanded by a target that names them.
 foreach template : templates

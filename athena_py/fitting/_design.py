@@ -1,0 +1,218 @@
+"""The matrix X, described to Fortran so that it is read where it lies."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from athena_py._arrays import ABSENT, FLOAT32, FLOAT64, Array, as_real, working_dtype
+from athena_py._native import kernels
+
+#: Entries in a block of rows that NumPy works on.
+BLOCK = 1 << 16
+_NO_VIEW = (0, 0, 0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """An X made of 2-D arrays stacked by rows, such as memory maps, which are read in place.
+
+    `columns` lists the columns that are features, by position; by default all are. `names` has a
+    name for each feature.
+    """
+
+    parts: Sequence[Any]
+    columns: Sequence[int] | None = None
+    names: Sequence[str] | None = None
+
+
+def as_floats(values: Any, name: str) -> Array:
+    """Return float32 or float64 that Fortran can step through, copied only if need be; or empty."""
+    if type(values) is not np.ndarray and hasattr(values, "to_numpy") and hasattr(values, "iloc"):
+        values = _from_pandas(values, name)
+    if (isinstance(values, np.ndarray) and values.size == 0) or (
+        isinstance(values, list | tuple) and not values
+    ):
+        return np.empty(np.shape(values))
+    array = as_real(values, name)
+    size = array.itemsize
+    if array.dtype in (FLOAT64, FLOAT32) and array.flags.aligned:
+        if array.flags.forc or all(step >= 0 and step % size == 0 for step in array.strides):
+            return array
+    return array.astype(working_dtype(array))
+
+
+def _from_pandas(table: Any, name: str) -> Any:
+    kinds = table.dtypes.items() if table.ndim == 2 else [(table.name, table.dtype)]
+    plain = True
+    for column, dtype in kinds:
+        if dtype.kind not in "fiub":
+            cells = table[column] if table.ndim == 2 else table
+            as_real(cells, f"column {column!r} of {name}" if table.ndim == 2 else name)
+        plain = plain and dtype in (FLOAT64, FLOAT32)
+    return table.to_numpy() if plain else table.to_numpy(np.float64, na_value=np.nan)
+
+
+def view(array: Array | None) -> tuple[int, int, int, int, int]:
+    """An array as Fortran's `view_type`. The caller keeps it alive."""
+    if array is None or array.size == 0:
+        return _NO_VIEW
+    size, strides = array.itemsize, array.strides
+    column_step = strides[1] // size if array.ndim > 1 else 0
+    return array.ctypes.data, len(array), max(strides[0] // size, 0), max(column_step, 0), size
+
+
+class Design:
+    """This rank's rows of X, each column less its `centre` and times its `factor`, then ones.
+
+    Sparse columns are centred only where they store every row.
+    """
+
+    def __init__(
+        self,
+        parts: list[Any],
+        columns: Array,
+        intercept: bool,
+        centre: Array | None = None,
+        factor: Array | None = None,
+    ) -> None:
+        self.parts, self.columns, self.intercept = parts, columns, intercept
+        self.sparse = bool(parts) and not isinstance(parts[0], np.ndarray)
+        self.rows: int = sum(part.shape[0] for part in parts)
+        self.features, self.width = len(columns), len(columns) + intercept
+        self.centre = np.zeros(self.features) if centre is None else centre
+        self.factor = np.ones(self.features) if factor is None else factor
+        arrays = [parts[0].data, parts[0].indices, parts[0].indptr] if self.sparse else parts
+        plain = self.sparse and not self.centre.any() and (self.factor == 1).all()
+        layout = [self.features, intercept, self.sparse]
+        layout += [vector.ctypes.data for vector in (columns, self.centre, self.factor)]
+        layout.append(0 if plain else self.features)
+        for array in arrays:
+            layout += (0, len(array), 0, 0, 8) if array.size == 0 else view(array)
+        self.layout = np.array(layout, np.int64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Design, (self.parts, self.columns, self.intercept, self.centre, self.factor)
+
+    def standardised(self, centre: Array, factor: Array) -> "Design":
+        return Design(self.parts, self.columns, self.intercept, centre, factor)
+
+    def subset(self, features: Array) -> "Design":
+        """The same rows with only these features, which are in rising order."""
+        parts, columns = self.parts, self.columns[features]
+        if self.sparse:
+            parts, columns = [parts[0][:, features]], np.arange(len(features))
+        return Design(parts, columns, self.intercept, self.centre[features], self.factor[features])
+
+    def pieces(self) -> Iterator[tuple[int, "Design"]]:
+        """What Fortran can read of this design at once, each with its first row."""
+        yield 0, self
+
+    def predict(self, coef: Array) -> Array:
+        """The linear predictor: a vector for a vector, and (rows, outputs) for (outputs, width)."""
+        coef = np.ascontiguousarray(coef, np.float64)
+        predictor = np.empty((self.rows, *coef.shape[:-1]))
+        for start, piece in self.pieces():
+            rows = predictor[start : start + piece.rows]
+            if rows.size:
+                kernels.linear_predict(
+                    piece.layout, rows[0].size, coef if coef.size else ABSENT, rows
+                )
+        return predictor
+
+    def take(self, rows: Array) -> Array:
+        """These rows of X as they were given, in float64; `rows` is in rising order."""
+        taken, start = [], 0
+        for part in self.parts:
+            own = rows
+            if len(self.parts) > 1:
+                own = rows[slice(*rows.searchsorted([start, start + len(part)]))] - start
+                start += len(part)
+            taken.append(self._features(part[own]))
+        return taken[0] if len(taken) == 1 else np.vstack([np.empty((0, self.features)), *taken])
+
+    def blocks(self) -> Iterator[tuple[int, Array]]:
+        """All rows of X as they were given, in float64, each block with its first row."""
+        start, height = 0, max(BLOCK // max(self.width, 1), min(4 * self.width, 1024), 1)
+        for part in self.parts:
+            for first in range(0, part.shape[0], height):
+                yield start + first, self._features(part[first : first + height])
+            start += part.shape[0]
+
+    def standardise(self, block: Array) -> Array:
+        """Rows of X as this design sees them."""
+        rows = np.ones((len(block), self.width))
+        rows[:, : self.features] = (block - self.centre) * self.factor
+        return rows
+
+    def _features(self, block: Any) -> Array:
+        block = block.toarray() if self.sparse else block.take(self.columns, axis=1)
+        return np.asarray(block, np.float64)
+
+    def first_not_finite(self, weights: Array | None) -> tuple[int, int, float] | None:
+        """The row, feature and value of the first NaN or infinity in a row that has weight."""
+        if self.sparse:
+            matrix = self.parts[0]
+            entries = np.flatnonzero(~np.isfinite(matrix.data[: matrix.nnz]))
+            rows = matrix.indptr.searchsorted(entries, "right") - 1
+            found = [(rows, matrix.indices[entries], matrix.data[entries])]
+        else:
+            found = (  # type: ignore[assignment]
+                (start + at[0], at[1], block[at])
+                for start, block in self.blocks()
+                for at in [np.nonzero(~np.isfinite(block))]
+            )
+        for rows, features, values in found:
+            for i in range(len(rows)) if weights is None else np.flatnonzero(weights[rows]):
+                return int(rows[i]), int(features[i]), float(values[i])
+        return None
+
+
+def read_design(X: Any, intercept: bool) -> tuple[Design, list[str] | None]:
+    """Return users' X as a design, and its features' names if it has any."""
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+        matrix = _as_csr(sparse, X)
+        return Design([matrix], np.arange(matrix.shape[1]), intercept), None
+    blocks = X if isinstance(X, Blocks) else None
+    parts = [as_floats(part, "X") for part in (blocks.parts if blocks else [X])]
+    parts = [part[:, None] if part.ndim == 1 else part for part in parts]
+    for part in parts:
+        if part.ndim != 2:
+            raise ValueError(f"X must be (rows, features), but has shape {part.shape}")
+        if part.shape[1] != parts[0].shape[1]:
+            raise ValueError(f"X has parts with {parts[0].shape[1]} and {part.shape[1]} columns")
+    given = blocks.names if blocks else getattr(X, "columns", None)
+    names = None if given is None else [str(name) for name in given]
+    if blocks and blocks.columns is not None:
+        columns = np.array(blocks.columns)
+        stop = parts[0].shape[1] if parts else np.inf
+        if columns.ndim != 1 or (columns.size and columns.dtype.kind not in "iu"):
+            raise TypeError(f"columns must list positions, not {blocks.columns!r}")
+        if ((columns < 0) | (columns >= stop)).any():
+            raise ValueError(f"columns must be from 0 to {stop - 1}, not {blocks.columns!r}")
+    else:
+        columns = np.arange(parts[0].shape[1] if parts else len(names or ()))
+    if names is not None and len(names) != len(columns):
+        raise ValueError(f"names has {len(names)} entries, but X has {len(columns)} features")
+    return Design([part for part in parts if len(part)], columns.astype(np.int64), intercept), names
+
+
+def _as_csr(sparse: Any, X: Any) -> Any:
+    if X.ndim != 2 or X.shape[1] >= 2**31 - 16:
+        raise ValueError(f"X must be (rows, features), below 2**31 features, not {X.shape}")
+    if X.dtype.kind not in "fiub":
+        raise TypeError(f"X must hold real numbers, not {X.dtype}")
+    X = X.tocsr()
+    arrays = X.data.astype(working_dtype(X.data), copy=False), X.indices, X.indptr
+    # A new matrix on the same arrays has no stale flags, and its check leaves the user's alone.
+    matrix = sparse.csr_array(tuple(np.ascontiguousarray(a) for a in arrays), shape=X.shape)
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"X is not a valid sparse matrix: {error}") from error
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix

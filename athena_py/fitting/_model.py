@@ -1,0 +1,288 @@
+"""A design with its targets, weights and loss: checked once, then summed in passes over the rows."""
+
+import copy
+import math
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from athena_py._arrays import ABSENT, Array
+from athena_py._native import kernels
+from athena_py._ranks import Ranks
+from athena_py.fitting._design import BLOCK, Design, as_floats, read_design, view
+from athena_py.losses import CCELoss, PointwiseLoss
+from athena_py.losses._base import flag
+from athena_py.losses._registry import as_pointwise
+
+# These follow athena_py__linear_pass.
+NO_MATRIX, HESSIAN, OUTER, OUTER_OF_COUNTS, DIAGONAL = range(5)
+RESIDUAL_SIZES, SLOPE_RATIOS = 1, 2
+MAX_CLASSES = 10_000
+#: The most parameters for which a dense Hessian is formed. Each thread holds one.
+MAX_HESSIAN = 6_000
+
+# By the codes of athena_py__formula.
+_DOMAINS: list[tuple[str, Any]] = [
+    ("finite", np.isfinite),
+    ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),
+    ("finite and at least 0", lambda y: (y >= 0) & (y < np.inf)),
+    ("finite and above 0", lambda y: (y > 0) & (y < np.inf)),
+    ("0 or 1", lambda y: (y == 0) | (y == 1)),
+]
+_LABELS = (
+    f"a class label: a whole number from 0 to {MAX_CLASSES - 1}",
+    lambda y: (y >= 0) & (y < MAX_CLASSES) & (y == np.floor(y)),
+)
+
+Table = tuple[Array | None, Array | None, Array | None]
+
+
+class Sums(NamedTuple):
+    """Weighted means over all ranks' rows, of the loss at the residual over the scale."""
+
+    value: float
+    squared_slope: float
+    curvature: float
+    gradient: Array
+    drift: Array  #: Of scale times gradient, with the scale
+    matrix: Array
+
+
+class Model:
+    """Everything about the data that a fit or an objective needs."""
+
+    def __init__(
+        self, X: Any, y: Any, loss: Any, sample_weight: Any, intercept: bool, ranks: Ranks
+    ) -> None:
+        self.ranks, self.loss = ranks, _linear_loss(loss)
+        self.design, self.names = design, _ = read_design(X, flag("intercept", intercept))
+        self.y = as_floats(y, "y")
+        self.weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
+        self._check_shapes()
+        self.outputs, self.labelled = 1, self.loss.per_sample and self.y.ndim == 1
+        #: Set by a fit, which gives the loss (predictor - (y - shift)) / scale.
+        self.residual, self.shift = False, 0.0
+        self.first_row = ranks.offset(design.rows)
+        if ranks.size > 1:
+            self._agree()
+        self._check_weights()
+        self._check_targets()
+        if self.design.width == 0:
+            raise ValueError("X has no columns and there is no intercept, so nothing to fit")
+        self._views = self._describe((None, None, None))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._views = self._describe((None, None, None))
+
+    def replace(self, **changes: Any) -> "Model":
+        """The same rows with another `design` or `loss`, say."""
+        model = object.__new__(Model)
+        vars(model).update(vars(self), **changes)
+        return model
+
+    def sums(
+        self,
+        coef: Array,
+        matrix: int = NO_MATRIX,
+        scale: float = 1.0,
+        blend: float = 0.0,
+        drift: bool = False,
+        row_output: int = 0,
+        per_row: Array = ABSENT,
+    ) -> Sums:
+        """One pass at these coefficients, a contiguous float64 vector with a row for each output."""
+        handle, views = self.loss._handle, self._views
+        if handle is None:
+            table = self.tabulate(coef, scale)
+            views = self._describe(table)
+        return self._pass(
+            handle or 0, views, coef, matrix, scale, blend, drift, row_output, per_row
+        )
+
+    def weighted_sums(
+        self, slope: Array | None, curvature: Array | None = None, matrix: int = NO_MATRIX
+    ) -> Sums:
+        """The pass for a loss with this slope and curvature in each row."""
+        views = self._describe((None, slope, curvature))
+        views[0] = 0
+        model = self.replace(residual=False) if self.residual else self
+        coef = np.zeros(self.outputs * self.design.width)
+        return model._pass(0, views, coef, matrix, 1.0, 0.0, False, 0, ABSENT)
+
+    def predict(self, coef: Array) -> Array:
+        return self.design.predict(coef.reshape(self.outputs, -1) if self.outputs > 1 else coef)
+
+    def targets(self) -> Array:
+        """y in float64, less its shift. Rows of weight zero hold a value that any loss accepts."""
+        y = self.y.astype(np.float64) - self.shift
+        if self.weights is not None:
+            y[self.weights == 0] = 1
+        return np.asarray(y[:, None] == np.arange(self.outputs), float) if self.labelled else y
+
+    def tabulate(self, coef: Array, scale: float = 1.0) -> Table:
+        """Each row's value, slope and curvature, through the loss's `evaluate`."""
+        predicted, expected = self.predict(coef), self.targets()
+        if not len(predicted):
+            return None, None, None
+        with np.errstate(all="ignore"):
+            if self.weights is not None:
+                predicted[self.weights == 0] = 0
+            if self.residual:
+                predicted, expected = (predicted - expected) / scale, np.zeros_like(expected)
+            result = self.loss.evaluate(predicted, expected)
+        try:
+            value, slope, curvature = (np.asarray(part, np.float64) for part in result)
+            if self.outputs > 1 and value.ndim == 1:
+                value = value[:, None] / self.outputs
+            # A curvature that is infinite at one point, as that of |r|**1.5, is of no use there.
+            curvature = np.nan_to_num(curvature, posinf=0, neginf=0)
+            value, slope, curvature = (
+                np.ascontiguousarray(np.broadcast_to(part, predicted.shape))
+                for part in (value, slope, curvature)
+            )
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"{type(self.loss).__name__}.evaluate must return value, slope and curvature, each "
+                f"real and of shape {predicted.shape}: {error}"
+            ) from error
+        return value, slope, curvature
+
+    def refuse_not_finite(self) -> None:
+        """Raise if X holds a NaN or infinity."""
+        if found := self.design.first_not_finite(self.weights):
+            row, feature, value = found
+            column = repr(self.names[feature]) if self.names else feature
+            row += self.first_row
+            raise ValueError(
+                f"X[{row}, {feature}] is {value}, but must be finite (row {row}, column {column})"
+            )
+
+    def _describe(self, table: Table) -> Array:
+        return np.array([view(array) for array in (self.y, self.weights, *table)], np.int64)
+
+    def _pass(
+        self,
+        handle: int,
+        views: Array,
+        coef: Array,
+        matrix: int,
+        scale: float,
+        blend: float,
+        drift: bool,
+        row_output: int,
+        per_row: Array,
+    ) -> Sums:
+        size = len(coef)
+        square = NO_MATRIX < matrix < DIAGONAL
+        vectors = 3 + size * (1 + drift)
+        total_size = vectors + (size * size if square else 2 * size * (matrix == DIAGONAL))
+        totals = None
+        for start, piece in self.design.pieces():
+            own = views
+            if start:
+                own = views.copy()
+                own[:, 0] += start * own[:, 2] * own[:, 4]
+            part = kernels.linear_sums(
+                piece.layout, handle, own, self.outputs, self.labelled, self.residual, self.shift,
+                self.weight_factor, coef, scale, blend, matrix, drift, row_output,
+                per_row[start:] if start else per_row, total_size,
+            )  # fmt: skip
+            totals = part if totals is None else totals + part
+        totals = self.ranks.sum(np.zeros(total_size) if totals is None else totals)
+        value, squared_slope, curvature = totals[:3].tolist()
+        return Sums(
+            value,
+            squared_slope,
+            curvature,
+            totals[3 : 3 + size],
+            totals[3 + size : vectors],
+            totals[vectors:].reshape(-1, size),
+        )
+
+    def _check_shapes(self) -> None:
+        rows, y = self.design.rows, self.y
+        if y.shape[:1] != (rows,) or y.ndim > 1 + self.loss.per_sample:
+            hint = "; pass y.ravel()" if y.shape == (rows, 1) else ""
+            raise ValueError(f"y has shape {y.shape}, but X has {rows} rows, each with one y{hint}")
+        if self.weights is not None and self.weights.shape != (rows,):
+            raise ValueError(f"sample_weight has shape {self.weights.shape}, but X has {rows} rows")
+
+    def _agree(self) -> None:
+        """Check that ranks have the same problem. One with no rows takes its shapes from others."""
+        design, ranks = self.design, self.ranks
+        own = (design.features, self.y.shape[1:], self.names) if design.rows else None
+        if shapes := ranks.fold(own, lambda left, right: left or right):
+            if not design.rows:
+                self.design = Design([], np.arange(shapes[0]), design.intercept)
+                self.y, self.names = np.empty((0, *shapes[1])), shapes[2]
+                self.labelled = self.loss.per_sample and self.y.ndim == 1
+        if ranks.max(self.weights is not None) and self.weights is None:
+            self.weights = np.broadcast_to(1.0, design.rows)
+        ranks.agree(
+            **{"the number of features": self.design.features, "the shape of y": self.y.shape[1:]},
+            **{"the names of features": self.names, "intercept": design.intercept},
+            loss=(type(self.loss).__name__, self.loss.parameters),
+        )
+
+    def _check_weights(self) -> None:
+        weights, total, count = self.weights, float(self.design.rows), self.design.rows
+        if weights is not None:
+            self._require("sample_weight", weights, None, *_DOMAINS[2])
+            with np.errstate(over="ignore"):
+                total, count = float(weights.sum(dtype=np.float64)), int(np.count_nonzero(weights))
+        #: The sum of all weights, and how many rows have any.
+        self.total_weight, self.count = self.ranks.sum(total), self.ranks.sum(count)
+        if not self.ranks.sum(self.design.rows):
+            raise ValueError("X is empty: it has no rows")
+        if not 1e-300 < self.total_weight < math.inf:
+            raise ValueError("sample_weight sums to zero, or beyond the range of float64")
+        self.weight_factor = 1 / self.total_weight
+
+    def _check_targets(self) -> None:
+        formula = getattr(self.loss, "_formula", self.loss._handle)
+        domain = _DOMAINS[kernels.get_domains(formula)[1] if formula else 0]
+        self._require("y", self.y, self.weights, *(_LABELS if self.labelled else domain))
+        if self.labelled:
+            used = True if self.weights is None else self.weights > 0
+            self.outputs = int(self.ranks.max(float(self.y.max(initial=0, where=used)))) + 1
+        elif self.loss.per_sample:
+            self.outputs = self.y.shape[1]
+        if self.loss.per_sample and self.outputs < 2:
+            raise ValueError("y must have at least two classes, as labels from 0 or as columns")
+
+    def _require(
+        self, name: str, values: Array, weights: Array | None, wanted: str, accepts: Any
+    ) -> None:
+        for start in range(0, len(values), BLOCK):
+            good = accepts(values[start : start + BLOCK])
+            if not good.all():
+                if weights is not None:
+                    good[weights[start : start + BLOCK] == 0] = True
+                for row, *column in np.argwhere(~good):
+                    self._refuse(name, values, start + row, column, wanted)
+
+    def _refuse(self, name: str, values: Array, row: int, column: Any, wanted: str) -> NoReturn:
+        value, row = values[(row, *column)], row + self.first_row
+        index = ", ".join(map(str, (row, *column)))
+        raise ValueError(f"{name}[{index}] is {value}, but must be {wanted} (row {row})")
+
+
+def _linear_loss(given: Any) -> PointwiseLoss:
+    """The loss, provided that it can take any linear predictor."""
+    loss = as_pointwise(given)
+    if getattr(loss, "from_logits", True) is False:
+        if isinstance(given, str):
+            loss = copy.copy(loss)
+            loss.from_logits = True  # type: ignore[attr-defined]
+        else:
+            raise ValueError(
+                f"loss takes probabilities, but a linear model gives logits: pass "
+                f"{type(loss).__name__}(from_logits=True)"
+            )
+    if loss.per_sample and not isinstance(loss, CCELoss):
+        raise TypeError(
+            f"loss {loss!r} needs normalised probabilities, which a linear model does not give; "
+            "CCELoss(from_logits=True) is the same fit with a softmax"
+        )
+    return loss

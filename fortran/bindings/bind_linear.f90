@@ -1,0 +1,87 @@
+module bind_design
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_loc, c_null_ptr
+  use, intrinsic :: iso_fortran_env, only: int64
+  use athena_py__design, only: describe, design_type
+  implicit none (type, external)
+  private
+  public :: read_design
+
+contains
+
+  subroutine read_design(layout, design)
+    !! Python describes a design by the numbers below, followed by five for each part's view.
+    integer(int64), intent(in), target, contiguous :: layout(:)
+    type(design_type), intent(out) :: design
+
+    associate (features => layout(1), intercept => layout(2), sparse => layout(3), &
+               columns => layout(4), centre => layout(5), factor => layout(6), &
+               transformed => layout(7))
+      design%features = int(features)
+      design%intercept = intercept /= 0
+      design%sparse = sparse /= 0
+      call c_f_pointer(transfer(columns, c_null_ptr), design%columns, [features * (1 - sparse)])
+      call c_f_pointer(transfer(centre, c_null_ptr), design%centre, [transformed])
+      call c_f_pointer(transfer(factor, c_null_ptr), design%factor, [transformed])
+    end associate
+    call c_f_pointer(c_loc(layout(8)), design%parts, [(size(layout) - 7) / 5])
+    call describe(design)
+  end subroutine read_design
+
+end module bind_design
+
+subroutine linear_sums(layout, layout_size, handle, views, outputs, labelled, residual, shift, &
+                       weight_factor, coef, scale, blend, matrix, drift, row_output, per_row, &
+                       rows, total_size, totals)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__design, only: design_type, view_type
+  use athena_py__linear_pass, only: linear_pass, pass_type
+  use bind_design, only: read_design
+  use bind_handle, only: loss_at
+  implicit none (type, external)
+  integer(int64), intent(in) :: layout_size, handle, rows, total_size
+  integer(int64), intent(in), target :: layout(layout_size)
+  type(view_type), intent(in) :: views(5)  !! Targets, weights, and the table's three
+  integer, intent(in) :: outputs, labelled, residual, matrix, drift, row_output
+  real(real64), intent(in) :: shift, weight_factor, scale, blend
+  real(real64), intent(in) :: coef(layout(1) + layout(2), outputs)
+  real(real64), intent(inout) :: per_row(rows)
+  real(real64), intent(out) :: totals(total_size)
+  type(design_type) :: design
+  type(pass_type) :: pass
+
+  call read_design(layout, design)
+  pass = pass_type(table=views(3:), targets=views(1), weights=views(2), outputs=outputs, &
+                   labelled=labelled /= 0, residual=residual /= 0, shift=shift, scale=scale, &
+                   weight_factor=weight_factor, blend=blend, matrix=matrix, &
+                   row_output=row_output, drift=drift /= 0)
+  if (handle /= 0) pass%loss => loss_at(handle)
+  call linear_pass(design, pass, coef, totals, per_row)
+end subroutine linear_sums
+
+subroutine linear_predict(layout, layout_size, outputs, coef, total_size, predictor)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__design, only: design_type
+  use athena_py__linear_pass, only: predict
+  use bind_design, only: read_design
+  implicit none (type, external)
+  integer(int64), intent(in) :: layout_size, total_size
+  integer(int64), intent(in), target :: layout(layout_size)
+  integer, intent(in) :: outputs
+  real(real64), intent(in) :: coef(layout(1) + layout(2), outputs)
+  real(real64), intent(inout) :: predictor(total_size)
+  type(design_type) :: design
+
+  call read_design(layout, design)
+  call predict(design, coef, predictor)
+end subroutine linear_predict
+
+subroutine lasso_sweeps(n, hessian, l1, sweeps, coef, gradient)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__lasso, only: descend_coordinates
+  implicit none (type, external)
+  integer, intent(in) :: n, sweeps
+  real(real64), intent(in) :: hessian(n, n), l1(n)
+  real(real64), intent(inout) :: coef(n), gradient(n)
+
+  call descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
+end subroutine lasso_sweeps

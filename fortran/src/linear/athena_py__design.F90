@@ -1,0 +1,247 @@
+module athena_py__design
+  !! A design matrix, read in place a tile of rows at a time, whatever its layout and precision.
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  implicit none (type, external)
+  private
+  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column
+
+  integer, parameter, public :: lanes = 8  !! A tile's width is a multiple of this
+  integer, parameter, public :: row_block = 4  !! And its height of this
+
+  type :: view_type
+    !! Somebody else's array. Steps count entries, and are not negative.
+    sequence
+    integer(int64) :: address, rows, row_step, column_step
+    integer(int64) :: bytes  !! In an entry: 4 or 8, or 0 if the array is absent
+  end type view_type
+
+  type :: design_type
+    !! Dense `parts` are stacked by rows. Sparse ones are the values, columns and row starts of a
+    !! CSR matrix with sorted columns, whose stored values alone are centred.
+    type(view_type), pointer, contiguous :: parts(:) => null()
+    integer(int64), pointer, contiguous :: columns(:) => null()  !! Of each feature, from 0
+    real(real64), pointer, contiguous :: centre(:) => null(), factor(:) => null()
+    logical :: sparse = .false.
+    logical :: intercept = .false.  !! A column of ones follows the features
+    integer :: features = 0, width = 0, padded = 0
+    integer(int64) :: rows = 0, entries = 0, last_column = 0
+    integer, allocatable :: runs(:)  !! Features that start `lanes` adjacent columns
+    integer, allocatable :: singles(:)  !! Features in no run
+  end type design_type
+
+  type :: tile_type
+    integer :: rows = 0
+    real(real64), pointer, contiguous :: z(:, :) => null()  !! Dense rows, as (padded, rows)
+    integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
+    real(real64), pointer, contiguous :: values(:) => null()
+    integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
+    real(real64), allocatable :: value_store(:)
+    integer(int32), allocatable :: column_store(:)
+    integer :: part = 1  !! Where the last dense row came from, and the rows before that part
+    integer(int64) :: rows_before = 0
+  end type tile_type
+
+contains
+
+  subroutine describe(design)
+    !! Fills in all that follows from the parts, columns and flags.
+    type(design_type), intent(inout) :: design
+    integer, allocatable :: runs(:), singles(:)
+    integer(int64) :: ends(1)
+    integer :: first, last, j, run_count, single_count
+
+    design%width = design%features + merge(1, 0, design%intercept)
+    design%padded = lanes * ((design%width - 1) / lanes + 1)
+    if (design%sparse) then
+      design%rows = design%parts(3)%rows - 1
+      call load_starts(design%parts(3), design%rows, ends)
+      design%entries = ends(1) + design%rows
+      return
+    end if
+    ! Rows that are a multiple of 512 bytes apart would share a few cache sets.
+    if (mod(design%padded, 64) == 0) design%padded = design%padded + lanes
+    design%rows = sum(design%parts%rows)
+    design%entries = design%rows * design%padded
+    design%last_column = max(0_int64, maxval(design%columns))
+    allocate(runs(design%features), singles(design%features))
+    run_count = 0
+    single_count = 0
+    first = 1
+    do last = 1, design%features
+      if (last < design%features) then
+        if (design%columns(last + 1) == design%columns(last) + 1) cycle
+      end if
+      if (last - first + 1 >= lanes) then
+        do j = first, last, lanes
+          run_count = run_count + 1
+          runs(run_count) = min(j, last - lanes + 1)  ! The last one overlaps its neighbour
+        end do
+      else
+        do j = first, last
+          single_count = single_count + 1
+          singles(single_count) = j
+        end do
+      end if
+      first = last + 1
+    end do
+    design%runs = runs(:run_count)
+    design%singles = singles(:single_count)
+  end subroutine describe
+
+  subroutine make_tile(design, height, tile)
+    type(design_type), intent(in) :: design
+    integer, intent(in) :: height
+    type(tile_type), intent(out), target :: tile
+    integer :: skip
+
+    if (design%sparse) then
+      allocate(tile%starts(height + 1), tile%value_store(0), tile%column_store(0))
+    else
+      allocate(tile%value_store(design%padded * height + lanes), source=0.0_real64)
+      skip = misalignment(tile%value_store)
+      tile%z(1:design%padded, 1:height) => tile%value_store(skip + 1:)
+    end if
+  end subroutine make_tile
+
+  integer function misalignment(store)
+    !! Entries before the first that starts a cache line.
+    use, intrinsic :: iso_c_binding, only: c_loc
+    real(real64), intent(in), target :: store(lanes)
+
+    misalignment = int(modulo(-transfer(c_loc(store), 0_int64), 64_int64) / 8)
+  end function misalignment
+
+  subroutine load_tile(design, first, rows, tile)
+    !! A tile must be given its rows in rising order.
+    type(design_type), intent(in) :: design
+    integer(int64), intent(in) :: first  !! From 0
+    integer, intent(in) :: rows
+    type(tile_type), intent(inout), target :: tile
+    integer(int64) :: row
+    integer :: done, m
+
+    tile%rows = rows
+    if (design%sparse) then
+      call load_sparse(design, first, tile)
+      return
+    end if
+    if (design%intercept) tile%z(design%width, :rows) = 1
+    done = 0
+    do while (done < rows)
+      associate (part => design%parts(tile%part))
+        row = first + done - tile%rows_before
+        if (row >= part%rows) then
+          tile%rows_before = tile%rows_before + part%rows
+          tile%part = tile%part + 1
+          cycle
+        end if
+        m = int(min(int(rows - done, int64), part%rows - row))
+        if (part%bytes == 4) then
+          call load_dense32(design, part, row, m, tile%z(:, done + 1:))
+        else
+          call load_dense64(design, part, row, m, tile%z(:, done + 1:))
+        end if
+        done = done + m
+      end associate
+    end do
+    tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
+  end subroutine load_tile
+
+  subroutine load_dense32(design, part, first, rows, z)
+    use, intrinsic :: iso_fortran_env, only: wp => real32
+#include "load_dense.inc"
+  end subroutine load_dense32
+
+  subroutine load_dense64(design, part, first, rows, z)
+    use, intrinsic :: iso_fortran_env, only: wp => real64
+#include "load_dense.inc"
+  end subroutine load_dense64
+
+  subroutine load_sparse(design, first, tile)
+    !! Points at the matrix itself where no conversion is needed.
+    type(design_type), intent(in) :: design
+    integer(int64), intent(in) :: first
+    type(tile_type), intent(inout), target :: tile
+    integer(int64), pointer, contiguous :: long_columns(:)
+    integer(int64) :: start, n, k
+
+    call load_starts(design%parts(3), first, tile%starts(:tile%rows + 1))
+    start = tile%starts(1)
+    tile%starts(:tile%rows + 1) = tile%starts(:tile%rows + 1) - start
+    n = tile%starts(tile%rows + 1)
+    if (n > size(tile%value_store, kind=int64)) then
+      deallocate(tile%value_store, tile%column_store)
+      allocate(tile%value_store(2 * n), tile%column_store(2 * n))
+    end if
+    if (design%parts(2)%bytes == 4) then
+      call c_f_pointer(address_of(design%parts(2), start), tile%columns, [n])
+    else
+      call c_f_pointer(address_of(design%parts(2), start), long_columns, [n])
+      tile%column_store(:n) = int(long_columns, int32)
+      tile%columns => tile%column_store(:n)
+    end if
+    if (design%parts(1)%bytes == 8 .and. size(design%factor) == 0) then
+      call c_f_pointer(address_of(design%parts(1), start), tile%values, [n])
+      return
+    end if
+    call load_column(design%parts(1), start, 0, tile%value_store(:n))
+    tile%values => tile%value_store(:n)
+    if (size(design%factor) == 0) return
+    do k = 1, n
+      associate (j => tile%columns(k) + 1)
+        tile%value_store(k) = (tile%value_store(k) - design%centre(j)) * design%factor(j)
+      end associate
+    end do
+  end subroutine load_sparse
+
+  subroutine load_starts(view, first, starts)
+    type(view_type), intent(in) :: view
+    integer(int64), intent(in) :: first
+    integer(int64), intent(out) :: starts(:)
+    integer(int32), pointer, contiguous :: short(:)
+    integer(int64), pointer, contiguous :: long(:)
+
+    if (view%bytes == 4) then
+      call c_f_pointer(address_of(view, first), short, shape(starts))
+      starts = short
+    else
+      call c_f_pointer(address_of(view, first), long, shape(starts))
+      starts = long
+    end if
+  end subroutine load_starts
+
+  subroutine load_column(view, first, column, values)
+    !! Part of one column of real numbers; `first` and `column` count from 0.
+    type(view_type), intent(in) :: view
+    integer(int64), intent(in) :: first
+    integer, intent(in) :: column
+    real(real64), intent(out), contiguous :: values(:)
+    real(real32), pointer, contiguous :: short(:)
+    real(real64), pointer, contiguous :: long(:)
+    integer(int64) :: at, step, last, i
+
+    at = column * view%column_step + 1
+    step = view%row_step
+    last = size(values, kind=int64) - 1
+    if (view%bytes == 4) then
+      call c_f_pointer(address_of(view, first), short, [at + last * step])
+      do i = 0, last
+        values(i + 1) = short(at + i * step)
+      end do
+    else
+      call c_f_pointer(address_of(view, first), long, [at + last * step])
+      do i = 0, last
+        values(i + 1) = long(at + i * step)
+      end do
+    end if
+  end subroutine load_column
+
+  type(c_ptr) function address_of(view, row)
+    type(view_type), intent(in) :: view
+    integer(int64), intent(in) :: row
+
+    address_of = transfer(view%address + row * view%row_step * view%bytes, c_null_ptr)
+  end function address_of
+
+end module athena_py__design

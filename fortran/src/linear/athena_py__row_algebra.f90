@@ -1,0 +1,257 @@
+module athena_py__row_algebra
+  !! Products with a tile of rows, dense or sparse. Vectors over rows are padded as the tile is.
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real64
+  use athena_py__design, only: design_type, lanes, row_block, tile_type
+  implicit none (type, external)
+  private
+  public :: multiply, add_rows, add_squares, add_gram, clear_row
+
+  integer, parameter, public :: max_height = 256
+
+contains
+
+  subroutine multiply(design, tile, coef, predictor)
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
+    real(real64), intent(in) :: coef(design%padded)
+    real(real64), intent(out) :: predictor(max_height)
+
+    if (design%sparse) then
+      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, predictor)
+      if (design%intercept) predictor(:tile%rows) = predictor(:tile%rows) + coef(design%width)
+    else
+      call dense_multiply(design%padded, padded_rows(tile), tile%z, coef, predictor)
+    end if
+  end subroutine multiply
+
+  subroutine add_rows(design, tile, weights, total)
+    !! Adds the rows, each times its weight.
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
+    real(real64), intent(in) :: weights(max_height)
+    real(real64), intent(inout) :: total(design%padded)
+
+    if (design%sparse) then
+      call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .false., total)
+      if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
+    else
+      call dense_add(design%padded, padded_rows(tile), tile%z, weights, .false., total)
+    end if
+  end subroutine add_rows
+
+  subroutine add_squares(design, tile, weights, total)
+    !! Adds the diagonal of what `add_gram` would.
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
+    real(real64), intent(in) :: weights(max_height)
+    real(real64), intent(inout) :: total(design%padded)
+
+    if (design%sparse) then
+      call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .true., total)
+      if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
+    else
+      call dense_add(design%padded, padded_rows(tile), tile%z, weights, .true., total)
+    end if
+  end subroutine add_squares
+
+  subroutine add_gram(design, tile, weights, gram)
+    !! Adds each row's outer product times its weight. Only the lower triangle is of use.
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
+    real(real64), intent(in) :: weights(max_height)
+    real(real64), intent(inout) :: gram(design%padded, design%padded)
+    real(real64) :: kept_weights(max_height), weighted
+    integer(int64) :: a, b
+    integer :: kept(max_height), m, i, j
+
+    m = 0
+    do i = 1, tile%rows
+      kept(m + 1) = i
+      kept_weights(m + 1) = weights(i)
+      m = m + merge(0, 1, weights(i) == 0)
+    end do
+    if (.not. design%sparse) then
+      call dense_gram(design%padded, design%width, m, kept, tile%z, kept_weights, gram)
+      return
+    end if
+    do i = 1, m
+      do a = tile%starts(kept(i)) + 1, tile%starts(kept(i) + 1)
+        j = tile%columns(a) + 1
+        weighted = kept_weights(i) * tile%values(a)
+        do b = a, tile%starts(kept(i) + 1)
+          gram(tile%columns(b) + 1, j) = gram(tile%columns(b) + 1, j) + weighted * tile%values(b)
+        end do
+        if (design%intercept) gram(design%width, j) = gram(design%width, j) + weighted
+      end do
+    end do
+    j = design%width
+    if (design%intercept) gram(j, j) = gram(j, j) + sum(kept_weights(:m))
+  end subroutine add_gram
+
+  subroutine clear_row(design, tile, row)
+    !! Makes a dense row harmless, whatever it holds. Sparse rows of weight zero are skipped.
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(inout) :: tile
+    integer, intent(in) :: row
+
+    if (.not. design%sparse) tile%z(:, row) = 0
+  end subroutine clear_row
+
+  pure integer function padded_rows(tile)
+    type(tile_type), intent(in) :: tile
+
+    padded_rows = tile%rows + modulo(-tile%rows, row_block)
+  end function padded_rows
+
+  subroutine dense_multiply(padded, rows, z, coef, predictor)
+    integer, intent(in) :: padded, rows
+    real(real64), intent(in) :: z(padded, rows), coef(padded)
+    real(real64), intent(out) :: predictor(rows)
+    real(real64), dimension(lanes) :: s1, s2, s3, s4
+    real(real64) :: sums(lanes, max_height)
+    integer :: i, j, k
+
+    do i = 1, rows, row_block
+      s1 = 0
+      s2 = 0
+      s3 = 0
+      s4 = 0
+      do j = 0, padded - 1, lanes
+        !$omp simd
+        do k = 1, lanes
+          s1(k) = s1(k) + z(j + k, i) * coef(j + k)
+          s2(k) = s2(k) + z(j + k, i + 1) * coef(j + k)
+          s3(k) = s3(k) + z(j + k, i + 2) * coef(j + k)
+          s4(k) = s4(k) + z(j + k, i + 3) * coef(j + k)
+        end do
+      end do
+      sums(:, i) = s1
+      sums(:, i + 1) = s2
+      sums(:, i + 2) = s3
+      sums(:, i + 3) = s4
+    end do
+    do i = 1, rows
+      predictor(i) = ((sums(1, i) + sums(2, i)) + (sums(3, i) + sums(4, i))) &
+                   + ((sums(5, i) + sums(6, i)) + (sums(7, i) + sums(8, i)))
+    end do
+  end subroutine dense_multiply
+
+  subroutine dense_add(padded, rows, z, weights, squares, total)
+    integer, intent(in) :: padded, rows
+    real(real64), intent(in) :: z(padded, rows), weights(rows)
+    logical, intent(in) :: squares
+    real(real64), intent(inout) :: total(padded)
+    integer :: i, j, k
+
+    if (squares) then
+      do i = 1, rows
+        total = total + weights(i) * z(:, i)**2
+      end do
+      return
+    end if
+    do i = 1, rows, row_block
+      do j = 0, padded - 1, lanes
+        !$omp simd
+        do k = j + 1, j + lanes
+          total(k) = total(k) + (weights(i) * z(k, i) + weights(i + 1) * z(k, i + 1) &
+                                 + weights(i + 2) * z(k, i + 2) + weights(i + 3) * z(k, i + 3))
+        end do
+      end do
+    end do
+  end subroutine dense_add
+
+  subroutine dense_gram(padded, width, rows, kept, z, weights, gram)
+    !! Works on one square of `lanes` vectors at a time, which stay in registers.
+    integer, intent(in) :: padded, width, rows, kept(rows)
+    real(real64), intent(in), contiguous :: z(:, :)
+    real(real64), intent(in) :: weights(rows)
+    real(real64), intent(inout) :: gram(padded, padded)
+    real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
+    real(real64) :: weighted(lanes, max_height)
+    integer :: a, b, i, k, row
+
+    do a = 0, width - 1, lanes
+      do i = 1, rows
+        !$omp simd
+        do k = 1, lanes
+          weighted(k, i) = weights(i) * z(a + k, kept(i))
+        end do
+      end do
+      do b = 0, a, lanes
+        s1 = 0
+        s2 = 0
+        s3 = 0
+        s4 = 0
+        s5 = 0
+        s6 = 0
+        s7 = 0
+        s8 = 0
+        do i = 1, rows
+          row = kept(i)
+          !$omp simd
+          do k = 1, lanes
+            s1(k) = s1(k) + weighted(k, i) * z(b + 1, row)
+            s2(k) = s2(k) + weighted(k, i) * z(b + 2, row)
+            s3(k) = s3(k) + weighted(k, i) * z(b + 3, row)
+            s4(k) = s4(k) + weighted(k, i) * z(b + 4, row)
+            s5(k) = s5(k) + weighted(k, i) * z(b + 5, row)
+            s6(k) = s6(k) + weighted(k, i) * z(b + 6, row)
+            s7(k) = s7(k) + weighted(k, i) * z(b + 7, row)
+            s8(k) = s8(k) + weighted(k, i) * z(b + 8, row)
+          end do
+        end do
+        !$omp simd
+        do k = 1, lanes
+          gram(a + k, b + 1) = gram(a + k, b + 1) + s1(k)
+          gram(a + k, b + 2) = gram(a + k, b + 2) + s2(k)
+          gram(a + k, b + 3) = gram(a + k, b + 3) + s3(k)
+          gram(a + k, b + 4) = gram(a + k, b + 4) + s4(k)
+          gram(a + k, b + 5) = gram(a + k, b + 5) + s5(k)
+          gram(a + k, b + 6) = gram(a + k, b + 6) + s6(k)
+          gram(a + k, b + 7) = gram(a + k, b + 7) + s7(k)
+          gram(a + k, b + 8) = gram(a + k, b + 8) + s8(k)
+        end do
+      end do
+    end do
+  end subroutine dense_gram
+
+  subroutine sparse_multiply(rows, starts, columns, values, coef, predictor)
+    integer, intent(in) :: rows
+    integer(int64), intent(in) :: starts(rows + 1)
+    integer(int32), intent(in), contiguous :: columns(:)
+    real(real64), intent(in), contiguous :: values(:), coef(0:)
+    real(real64), intent(out) :: predictor(rows)
+    real(real64) :: total
+    integer(int64) :: k
+    integer :: i
+
+    do i = 1, rows
+      total = 0
+      do k = starts(i) + 1, starts(i + 1)
+        total = total + values(k) * coef(columns(k))
+      end do
+      predictor(i) = total
+    end do
+  end subroutine sparse_multiply
+
+  subroutine sparse_add(rows, starts, columns, values, weights, squares, total)
+    integer, intent(in) :: rows
+    integer(int64), intent(in) :: starts(rows + 1)
+    integer(int32), intent(in), contiguous :: columns(:)
+    real(real64), intent(in), contiguous :: values(:)
+    real(real64), intent(in) :: weights(rows)
+    logical, intent(in) :: squares
+    real(real64), intent(inout), contiguous :: total(0:)
+    integer(int64) :: k
+    integer :: i
+
+    do i = 1, rows
+      if (weights(i) == 0) cycle
+      do k = starts(i) + 1, starts(i + 1)
+        total(columns(k)) = total(columns(k)) &
+                            + weights(i) * merge(values(k)**2, values(k), squares)
+      end do
+    end do
+  end subroutine sparse_add
+
+end module athena_py__row_algebra
