@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from fractions import Fraction
 from functools import cached_property
@@ -81,6 +81,17 @@ class Ranks:
         if isinstance(result, Exception):
             raise result
         return result
+
+    def in_turn(self, items: Sequence[T]) -> Iterator[T]:
+        """Yield every rank's items on rank 0, in order and one at a time. All must iterate."""
+        for source, count in enumerate(self.gather(len(items))):
+            for at in range(count):
+                if source:
+                    self._meet()
+                if self.rank == 0:
+                    yield self.comm.recv(source=source) if source else items[at]
+                elif self.rank == source:
+                    self.comm.send(items[at], 0)
 
     def agree(self, **settings: Any) -> None:
         """Raise ValueError unless every rank has the same plain value for each setting."""

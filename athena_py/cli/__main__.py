@@ -1,0 +1,3 @@
+from athena_py.cli import run
+
+run()
