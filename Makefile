@@ -1,0 +1,64 @@
+# `make demo` and `make test` do all the set-up. Needs Python 3.11 or newer and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet
+BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers user_fortran cluster
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-fortran test-checked lint docs bench compiler clean
+
+demo: $(VENV)/.package
+	python -P examples/demo.py
+
+test: test-fortran $(VENV)/.test
+	pytest
+
+# The library's own tests: tuned, then with bounds checks and without OpenMP.
+test-fortran: $(VENV)/.package
+	meson setup --reconfigure build/fortran >/dev/null
+	meson test -C build/fortran --print-errorlogs
+	meson setup --reconfigure build/fortran-checked -Dbuildtype=debug -Dopenmp=disabled \
+		-Dfortran_args=-fcheck=bounds,do,mem,pointer >/dev/null
+	meson test -C build/fortran-checked --print-errorlogs
+
+# The Python suite against kernels with bounds checks; slow, and so not part of `make test`.
+test-checked:
+	$(MAKE) test VENV=build/checked-venv BUILD=build/python-checked \
+		SETUP="-Csetup-args=-Disas=baseline -Csetup-args=-Dfortran_args=-fcheck=bounds,do,mem,pointer"
+
+lint: $(VENV)/.lint
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+	fortitude check
+
+docs: $(VENV)/.docs
+	mkdocs build --strict --quiet
+
+# Those two variables hold NumPy's BLAS to an older processor's code, which would flatter us.
+bench: $(VENV)/.bench
+	set -e; unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE; \
+	for name in $(BENCHMARKS); do python benchmarks/$$name.py --record; done; \
+	python benchmarks/chart.py
+
+# An editable install: importing the package rebuilds whatever Fortran has changed.
+BUILD ?= build/python
+$(VENV)/.package: pyproject.toml | compiler
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) "pip>=25.1"
+	$(PIP) --group build
+	@echo "Compiling the kernels for each instruction set; this takes a minute or two."
+	$(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) $(SETUP) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.package
+	$(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) $(SETUP) --editable ".[all]" --group $*
+	touch $@
+
+compiler:
+	@sh tools/install-compiler.sh
+
+clean:
+	rm -rf $(VENV) build site

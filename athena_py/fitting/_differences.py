@@ -1,0 +1,71 @@
+"""A model's Jacobian by differences, with steps that follow its behaviour and not its units."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from athena_py._arrays import Array
+
+_RELATIVE_STEP = 6e-6  # The cube root of rounding error, which suits second-order differences
+_MOST_BEND = 1e-4  # Second difference over first: beyond this, the step is too long
+_LEAST_CHANGE = 1e-7  # First difference over the value: below this, rounding matters
+
+
+class Differences:
+    """The Jacobian of `function`, which is never called outside the bounds.
+
+    A step in proportion to its parameter fails at zero, and for a peak's position in Unix time. So
+    each is tested and corrected, and the correction is kept for the next call.
+    """
+
+    def __init__(self, function: Callable[[Array], Array], lower: Array, upper: Array) -> None:
+        self.function, self.lower, self.upper = function, lower, upper
+        self.steps = np.zeros(len(lower))
+
+    def __call__(self, params: Array, value: Array) -> Array:
+        jacobian = np.empty((len(params), len(value)))
+        size = _norm(value)
+        for k, param in enumerate(params.tolist()):
+            step = self.steps[k] or _RELATIVE_STEP * (abs(param) or 1.0)
+            too_short, too_long = 4 * np.spacing(abs(param)), (self.upper[k] - self.lower[k]) / 2
+            step = min(max(step, too_short), too_long / 2)
+            for _ in range(12):
+                first, second, step = self._differences(params, value, k, step)
+                change, bend = _norm(first), _norm(second)
+                if not bend <= _MOST_BEND * change + 1e-14 * size:
+                    too_long, better = step, step / 30
+                elif change <= _LEAST_CHANGE * size:
+                    too_short, better = step, step * (1000 if change == 0 else 30)
+                else:
+                    break
+                if not too_short < better < too_long:
+                    break
+                step = better
+            else:
+                first, _, step = self._differences(params, value, k, step)
+            self.steps[k] = step if change > 0 else 0
+            np.divide(first, step, out=jacobian[k])
+        return jacobian.T
+
+    def _differences(
+        self, params: Array, value: Array, k: int, step: float
+    ) -> tuple[Array, Array, float]:
+        """The first and second difference in parameter k, and the step as it was really taken."""
+
+        def change(by: float) -> Array:
+            moved = params.copy()
+            moved[k] += by
+            difference: Array = self.function(moved) - value
+            return difference
+
+        step = (abs(params[k]) + step) - abs(params[k])
+        if self.lower[k] <= params[k] - step and params[k] + step <= self.upper[k]:
+            ahead, behind = change(step), change(-step)
+            return 0.5 * (ahead - behind), ahead + behind, step
+        side = 1 if params[k] + 2 * step <= self.upper[k] else -1
+        near, far = change(side * step), change(2 * side * step)
+        return side * (2 * near - 0.5 * far), far - 2 * near, step
+
+
+def _norm(vector: Array) -> float:
+    return float(vector.dot(vector) ** 0.5)
