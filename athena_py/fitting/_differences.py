@@ -1,5 +1,6 @@
 """A model's Jacobian by differences, with steps that follow its behaviour and not its units."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,22 +30,22 @@ class Differences:
             step = self.steps[k] or _RELATIVE_STEP * (abs(param) or 1.0)
             too_short, too_long = 4 * np.spacing(abs(param)), (self.upper[k] - self.lower[k]) / 2
             step = min(max(step, too_short), too_long / 2)
+            found_straight = False
             for _ in range(12):
                 first, second, step = self._differences(params, value, k, step)
-                change, bend = _norm(first), _norm(second)
-                if not bend <= _MOST_BEND * change + 1e-14 * size:
-                    too_long, better = step, step / 30
+                change = _norm(first)
+                straight = _norm(second) <= _MOST_BEND * change + 1e-14 * size < np.inf
+                if straight or not found_straight:
+                    np.divide(first, step, out=jacobian[k])
+                    self.steps[k], found_straight = step if change > 0 else 0, straight
+                if not straight:
+                    too_long, step = step, step / 30
                 elif change <= _LEAST_CHANGE * size:
-                    too_short, better = step, step * (1000 if change == 0 else 30)
+                    too_short, step = step, step * (1000 if change == 0 else 30)
                 else:
                     break
-                if not too_short < better < too_long:
+                if not too_short < step < too_long:
                     break
-                step = better
-            else:
-                first, _, step = self._differences(params, value, k, step)
-            self.steps[k] = step if change > 0 else 0
-            np.divide(first, step, out=jacobian[k])
         return jacobian.T
 
     def _differences(
@@ -67,5 +68,10 @@ class Differences:
         return side * (2 * near - 0.5 * far), far - 2 * near, step
 
 
+def dot(first: Array, second: Array) -> float:
+    """Without BLAS, whose waiting threads would contend with those of the loss."""
+    return float(np.einsum("i,i", first, second))
+
+
 def _norm(vector: Array) -> float:
-    return float(vector.dot(vector) ** 0.5)
+    return math.sqrt(dot(vector, vector))

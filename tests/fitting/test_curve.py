@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pointwise_cases import Quartic
+from scipy.optimize import Bounds, curve_fit, least_squares
+
+import athena_py as ap
+from athena_py.fitting._curve import fit_curve
+
+NIST = """Misra1a Misra1b Chwirut1 Lanczos3 Gauss1 Kirby2 Hahn1 MGH17 Nelson MGH09 Thurber BoxBOD
+Rat42 Bennett5""".split()  # noqa: SIM905
+X = np.linspace(0, 4, 40)
+
+
+def decay(x, height, rate):
+    return height * np.exp(-rate * x)
+
+
+def decay_jacobian(x, height, rate):
+    return np.column_stack([np.exp(-rate * x), -x * height * np.exp(-rate * x)])
+
+
+Y = decay(X, 3, 0.7) + np.random.default_rng(0).normal(0, 0.05, len(X))
+
+
+@pytest.mark.parametrize("name", NIST)
+@pytest.mark.parametrize("start", ["start1", "start2"])
+def test_nist(shared, name, start):
+    case = json.loads((shared / "reference/expected.json").read_text())["nist_nonlinear"][name]
+    y, *x = np.loadtxt(shared / "reference" / case["file"], skiprows=case["data_lines"][0] - 1).T
+    left, formula = case["model"].split("=")
+    names = ", ".join(f"b{k + 1}" for k in range(len(case[start])))
+    scope = {"exp": np.exp, "log": np.log, "y": y, "x1": x[0], "x2": x[-1]}
+    fit = fit_curve(
+        eval(f"lambda x, {names}: {formula}", scope), x[0], eval(left, scope), case[start]
+    )
+    assert fit.converged
+    assert_allclose(fit.params, case["published"]["coef"], rtol=1e-6)
+    assert_allclose(fit.std_errors, case["published"]["coef_sd"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("jac", [None, decay_jacobian])
+def test_weights_match_curve_fit(jac):
+    sigma = 1 + X
+    params, covariance = curve_fit(decay, X, Y, [1, 1], sigma, ftol=1e-15, xtol=1e-15)
+    fit = fit_curve(decay, list(X), Y, [1, 1], sample_weight=sigma**-2, jac=jac)
+    assert_allclose(fit.params, params, rtol=1e-7)
+    assert_allclose(fit.std_errors, np.sqrt(np.diag(covariance)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [ap.HuberLoss(0.05), ap.CauchyLoss(0.1), ap.TukeyLoss(0.25), ap.LogCoshLoss(), Quartic()],
+    ids=repr,
+)
+def test_other_losses_reach_a_minimum_from_afar(loss):
+    fit = fit_curve(decay, X, Y, [100, 0.01], loss=loss)
+    jacobian = decay_jacobian(X, *fit.params)
+    _, slope, curvature = loss.evaluate(decay(X, *fit.params), Y)
+    assert fit.converged
+    assert_allclose(fit.params, [3, 0.7], rtol=0.05)
+    assert_allclose(slope @ jacobian, 0, atol=1e-7 * np.abs(slope).sum())
+    scores = (jacobian.T * slope).T @ np.linalg.inv(jacobian.T * curvature @ jacobian)
+    assert_allclose(fit.std_errors**2, (scores**2).sum(axis=0) * 40 / 38, rtol=1e-6)
+
+
+@given(st.integers(-12, 12), st.integers(-12, 12), st.sampled_from([30, 999999, 1e12]))
+def test_units_and_missing_value_codes(x_power, y_power, code):
+    x_unit, y_unit, y = 10.0**x_power, 10.0**y_power, Y.copy()
+    y[5] = 30
+    truth = least_squares(
+        lambda p: decay(X, *p) - y, [3, 1], loss="huber", f_scale=0.1, ftol=1e-15, xtol=1e-15
+    ).x
+    y[5] = code
+    units = np.array([y_unit, 1 / x_unit])
+    fit = fit_curve(decay, X * x_unit, y * y_unit, units, loss=ap.HuberLoss(0.1 * y_unit))
+    assert fit.converged
+    assert_allclose(fit.params / units, truth, rtol=1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 1.6e9])
+def test_a_peak_in_unix_time(offset):
+    def peak(t, height, centre, width, floor):
+        return floor + height * np.exp(-(((t - centre) / width) ** 2))
+
+    t = np.linspace(-300, 300, 61)
+    fit = fit_curve(peak, t + offset, peak(t, 2, 0, 60, 0), [1, offset + 40, 100, 0])
+    assert fit.converged
+    assert_allclose(fit.params - [0, offset, 0, 0], [2, 0, 60, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("bounds", [(0, [9, 0.5]), Bounds([0, 0], [np.inf, 0.5])])
+def test_bounds_are_met_and_never_crossed(bounds):
+    def guarded(x, height, rate):
+        assert height >= 0
+        assert 0 <= rate <= 0.5
+        return decay(x, height, rate)
+
+    fit = fit_curve(guarded, X, Y, [1, 0], bounds=bounds)
+    shape = np.exp(-0.5 * X)
+    assert fit.converged
+    assert_allclose(fit.params, [shape @ Y / (shape @ shape), 0.5], rtol=1e-8)
+
+
+def test_zero_weight_drops_the_row():
+    ours = fit_curve(decay, X, np.where(X == 0, 1e200, Y), [1, 1], sample_weight=X > 0)
+    truth = fit_curve(decay, X[1:], Y[1:], [1, 1])
+    assert_allclose([ours.params, ours.std_errors], [truth.params, truth.std_errors], rtol=1e-8)
+
+
+def test_redundant_parameters_are_named():
+    with pytest.warns(ap.ConvergenceWarning, match=r"rank deficient: parameters \[0 1\]"):
+        fit = fit_curve(lambda x, a, b, rate: decay(x, a * b, rate), X, Y, [1, 1, 1])
+    assert_allclose(fit.params[0] * fit.params[1], 3, rtol=0.02)
+    assert np.isnan(fit.std_errors).tolist() == [True, True, False]
+
+
+def test_a_plateau_is_not_convergence():
+    with pytest.warns(ap.ConvergenceWarning, match="no effect"):
+        assert not fit_curve(decay, X + 1, Y, [1, 1e5]).converged
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"loss": "mae"}, TypeError, "smooth, symmetric"),
+        ({"y": np.where(X == X[5], np.nan, Y)}, ValueError, r"y\[5\] \(row 5\)"),
+        ({"x": np.where(X == X[5], np.inf, X)}, ValueError, r"x\[5\]"),
+        ({"x": X[:, None]}, ValueError, r"model must return shape \(40,\)"),
+        ({"x": X[:1], "y": Y[:1]}, ValueError, "2 parameters need as many rows"),
+        ({"p0": [1, -1e9]}, ValueError, "not finite at p0, in row 1"),
+        ({"bounds": (2, 3)}, ValueError, r"p0\[0\]"),
+        ({"bounds": (0, 1, 2)}, ValueError, "bounds must be"),
+        ({"sample_weight": -X}, ValueError, r"sample_weight\[1\]"),
+        ({"jac": lambda *a: -decay_jacobian(*a)}, ValueError, "column 0 of jac"),
+    ],
+)
+def test_bad_input(change, error, message):
+    with pytest.raises(error, match=message):
+        fit_curve(**{"model": decay, "x": X, "y": Y, "p0": [1, 1]} | change)
