@@ -33,6 +33,11 @@ lint: $(VENV)/.lint
 	mypy
 	lint-imports
 	fortitude check
+	@# Templates are checked once more as the compiler sees them, with their includes expanded.
+	rm -rf build/lint && mkdir -p build/lint
+	set -e; for file in fortran/src/*/*.F90; do \
+		$${FC:-gfortran} -cpp -E -P $$file -o build/lint/$$(basename $$file .F90).f90; done
+	fortitude check --ignore line-too-long,trailing-whitespace build/lint/*.f90
 
 docs: $(VENV)/.docs
 	mkdocs build --strict --quiet

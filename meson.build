@@ -10,16 +10,24 @@ project(
 fortran = meson.get_compiler('fortran')
 openmp = dependency('openmp', language: 'fortran', required: get_option('openmp'))
 
-# None of these changes a result, unlike fast-math. A formula must be inlined, and its branches
-# turned into masks, before its loop can be vectorised.
+# Unlike fast-math, none of these changes a result.
 tuning_args = fortran.get_supported_arguments(
+  # A loop vectorises only once its formula is inlined, tests on parameters are moved outside it,
+  # and its other branches have become masks. Partial redundancy elimination tangles those.
   '-fopenmp-simd',
-  '-fno-trapping-math',
   '-fno-semantic-interposition',
   '-finline-limit=2000',
   '--param=max-unswitch-insns=1000',
-  '-funroll-loops', '--param=max-unroll-times=2', '--param=max-unrolled-insns=600','--param=max-average-unrolled-insns=600', '-fschedule-insns', '-fsched-pressure',
+  '-fno-trapping-math',
   '-fno-tree-pre',
+  # Two iterations, interleaved, hide the latency of a long formula.
+  '-funroll-loops',
+  '--param=max-unroll-times=2',
+  '--param=max-unrolled-insns=600',
+  '--param=max-average-unrolled-insns=600',
+  '-fschedule-insns',
+  '-fsched-pressure',
+  # Local arrays are never static, so that threads may call the library at once.
   '-frecursive',
   '-Wno-unused-function',
   '-Wno-unused-dummy-argument',

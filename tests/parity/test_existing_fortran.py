@@ -67,7 +67,9 @@ def write(name, text):
 def test_sources_in_any_order_with_flags_and_a_library():
     write("my code/squares.inc", "squares = sum(r**2)\n")
     write("lib/two.f90", "double precision function two()\n two = 2\nend\n")
-    subprocess.run(["gfortran", "-shared", "-fPIC", "lib/two.f90", "-o", "lib/libtwo.so"], check=True)
+    subprocess.run(
+        ["gfortran", "-shared", "-fPIC", "lib/two.f90", "-o", "lib/libtwo.so"], check=True
+    )
     candidate = parity.FortranCandidate(
         [write("wrapper.f90", WRAPPER), write("my code/legacy.f90", LEGACY)],
         "wrapped",

@@ -71,11 +71,9 @@ contains
     if (same) same = all(extents == others)
   end function same
 
-#define KIND_IN_USE real32
-#define NAMED(name) name/**/32
+#define BITS 32
 #include "compute.inc"
-#define KIND_IN_USE real64
-#define NAMED(name) name/**/64
+#define BITS 64
 #include "compute.inc"
 
 end module athena_py__base_loss

@@ -1,8 +1,8 @@
   ! The public calls in one precision. Arrays are (samples) or (elements, samples); a loss whose
   ! elements are classes takes a vector as one sample. Labels count from 1.
 
-  function NAMED(value)(this, predicted, expected, sample_weight, reduction, stat) result(value)
-    integer, parameter :: wp = KIND_IN_USE
+  function value/**/BITS(this, predicted, expected, sample_weight, reduction, stat) result(value)
+    integer, parameter :: wp = real/**/BITS
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..), expected(..)
     real(wp), intent(in), optional :: sample_weight(:)
@@ -10,12 +10,12 @@
     integer, intent(out), optional :: stat
     real(wp) :: value
 
-    call NAMED(apply)(this, predicted, value, sample_weight, reduction, stat, expected=expected)
-  end function NAMED(value)
+    call apply/**/BITS(this, predicted, value, sample_weight, reduction, stat, expected=expected)
+  end function value/**/BITS
 
-  function NAMED(value_labels)(this, predicted, expected, sample_weight, reduction, stat) &
+  function value_labels/**/BITS(this, predicted, expected, sample_weight, reduction, stat) &
       result(value)
-    integer, parameter :: wp = KIND_IN_USE
+    integer, parameter :: wp = real/**/BITS
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..)
     integer, intent(in) :: expected(:)
@@ -24,12 +24,12 @@
     integer, intent(out), optional :: stat
     real(wp) :: value
 
-    call NAMED(apply)(this, predicted, value, sample_weight, reduction, stat, labels=expected)
-  end function NAMED(value_labels)
+    call apply/**/BITS(this, predicted, value, sample_weight, reduction, stat, labels=expected)
+  end function value_labels/**/BITS
 
-  subroutine NAMED(gradient)(this, predicted, expected, value, gradient, sample_weight, &
+  subroutine gradient/**/BITS(this, predicted, expected, value, gradient, sample_weight, &
                              reduction, stat, hessian)
-    integer, parameter :: wp = KIND_IN_USE
+    integer, parameter :: wp = real/**/BITS
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..), expected(..)
     real(wp), intent(out), contiguous :: value(..)  !! A scalar, but an array under "none"
@@ -39,13 +39,13 @@
     integer, intent(out), optional :: stat
     real(wp), intent(out), contiguous, optional :: hessian(..)  !! Its diagonal
 
-    call NAMED(apply)(this, predicted, value, sample_weight, reduction, stat, gradient, hessian, &
+    call apply/**/BITS(this, predicted, value, sample_weight, reduction, stat, gradient, hessian, &
                       expected=expected)
-  end subroutine NAMED(gradient)
+  end subroutine gradient/**/BITS
 
-  subroutine NAMED(gradient_labels)(this, predicted, expected, value, gradient, sample_weight, &
+  subroutine gradient_labels/**/BITS(this, predicted, expected, value, gradient, sample_weight, &
                                     reduction, stat, hessian)
-    integer, parameter :: wp = KIND_IN_USE
+    integer, parameter :: wp = real/**/BITS
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..)
     integer, intent(in) :: expected(:)
@@ -55,14 +55,14 @@
     integer, intent(out), optional :: stat
     real(wp), intent(out), contiguous, optional :: hessian(..)
 
-    call NAMED(apply)(this, predicted, value, sample_weight, reduction, stat, gradient, hessian, &
+    call apply/**/BITS(this, predicted, value, sample_weight, reduction, stat, gradient, hessian, &
                       labels=expected)
-  end subroutine NAMED(gradient_labels)
+  end subroutine gradient_labels/**/BITS
 
-  subroutine NAMED(apply)(this, predicted, value, weights, reduction, stat, gradient, hessian, &
+  subroutine apply/**/BITS(this, predicted, value, weights, reduction, stat, gradient, hessian, &
                           expected, labels)
     !! Checks the shapes and runs the task. After any failure, every output is NaN.
-    integer, parameter :: wp = KIND_IN_USE, bytes = storage_size(1.0_wp) / 8
+    integer, parameter :: wp = real/**/BITS, bytes = storage_size(1.0_wp) / 8
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), target :: predicted(..)
     real(wp), intent(out), target :: value(..)
@@ -130,6 +130,5 @@
       flat = real(number, wp)
     end subroutine fill
 
-  end subroutine NAMED(apply)
-#undef KIND_IN_USE
-#undef NAMED
+  end subroutine apply/**/BITS
+#undef BITS

@@ -90,8 +90,8 @@ contains
     traits%costly = .true.
   end function bce_traits
 
-#define LOSS(suffix) bce_/**/suffix
-#define BEFORE_LOOP if (.not. this%from_logits) hard = all_hard(expected)
+#define LOSS bce
+#define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
 #define FORMULA bce(p, y, own%from_logits, hard, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
@@ -114,8 +114,8 @@ contains
     traits%coupled = this%from_logits
   end function cce_traits
 
-#define LOSS(suffix) cce_/**/suffix
-#define COUPLED this%from_logits
+#define LOSS cce
+#define SOFTMAX this%from_logits
 #define FORMULA cce(p, y, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
@@ -129,7 +129,7 @@ contains
     traits = traits_type(expected_domain=unit_interval, per_sample=.true.)
   end function nll_traits
 
-#define LOSS(suffix) nll_/**/suffix
+#define LOSS nll
 #define FORMULA nll(p, y, OUTPUTS)
 #include "procedures.inc"
 
@@ -149,8 +149,9 @@ contains
     traits%per_sample = .true.
   end function kl_div_traits
 
-#define LOSS(suffix) kl_div_/**/suffix
-#define FORMULA kl_div(p, y, narrow(own%epsilon), OUTPUTS)
+#define LOSS kl_div
+#define FIRST_STAGE floored_ratio(expected, predicted, narrow(own%epsilon))
+#define FORMULA kl_div(staged, p, y, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
   pure type(hinge_loss_type) function new_hinge() result(loss)
@@ -163,7 +164,7 @@ contains
     traits%expected_domain = zero_or_one
   end function hinge_traits
 
-#define LOSS(suffix) hinge_/**/suffix
+#define LOSS hinge
 #define FORMULA hinge(p, y, OUTPUTS)
 #include "procedures.inc"
 
@@ -188,8 +189,8 @@ contains
     traits%costly = .true.
   end function focal_traits
 
-#define LOSS(suffix) focal_/**/suffix
-#define BEFORE_LOOP if (.not. this%from_logits) hard = all_hard(expected)
+#define LOSS focal
+#define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
 #define FORMULA focal(own, p, y, hard, OUTPUTS)
 #include "procedures.inc"
 

@@ -48,7 +48,7 @@ contains
     traits = traits_type(expected_domain=non_negative, costly=.true.)
   end function poisson_traits
 
-#define LOSS(suffix) poisson_/**/suffix
+#define LOSS poisson
 #define FIRST_STAGE predicted - ln_or_0(expected)
 #define FORMULA poisson(staged, y, OUTPUTS)
 #include "procedures.inc"
@@ -63,7 +63,7 @@ contains
     traits = traits_type(expected_domain=positive, costly=.true.)
   end function gamma_traits
 
-#define LOSS(suffix) gamma_/**/suffix
+#define LOSS gamma
 #define FIRST_STAGE predicted - ln_or_0(expected)
 #define FORMULA gamma_deviance(staged, OUTPUTS)
 #include "procedures.inc"
@@ -83,7 +83,7 @@ contains
     if (this%power >= 1) traits%expected_domain = merge(non_negative, positive, this%power < 2)
   end function tweedie_traits
 
-#define LOSS(suffix) tweedie_/**/suffix
+#define LOSS tweedie
 #define FORMULA tweedie(p, y, real(2 - own%power, wp), real(1 - own%power, wp), OUTPUTS)
 #include "procedures.inc"
 

@@ -110,7 +110,7 @@ contains
     traits%valid = is_positive(this%gamma)
   end function huber_traits
 
-#define LOSS(suffix) huber_/**/suffix
+#define LOSS huber
 #define FORMULA huber(p - y, narrow(own%gamma), 1.0_wp, OUTPUTS)
 #include "procedures.inc"
 
@@ -118,7 +118,7 @@ contains
     loss%name = "mse"
   end function new_mse
 
-#define LOSS(suffix) mse_/**/suffix
+#define LOSS mse
 #define FORMULA mse(p - y, OUTPUTS)
 #include "procedures.inc"
 
@@ -126,7 +126,7 @@ contains
     loss%name = "mae"
   end function new_mae
 
-#define LOSS(suffix) mae_/**/suffix
+#define LOSS mae
 #define FORMULA two_slopes(p - y, -1.0_wp, 1.0_wp, OUTPUTS)
 #include "procedures.inc"
 
@@ -143,7 +143,7 @@ contains
     traits%valid = is_positive(this%beta)
   end function smooth_l1_traits
 
-#define LOSS(suffix) smooth_l1_/**/suffix
+#define LOSS smooth_l1
 #define FORMULA huber(p - y, narrow(own%beta), 1 / narrow(own%beta), OUTPUTS)
 #include "procedures.inc"
 
@@ -160,7 +160,7 @@ contains
     traits = traits_type(valid=is_positive(this%gamma), costly=.true.)
   end function pseudo_huber_traits
 
-#define LOSS(suffix) pseudo_huber_/**/suffix
+#define LOSS pseudo_huber
 #define FORMULA pseudo_huber(p - y, narrow(own%gamma), OUTPUTS)
 #include "procedures.inc"
 
@@ -174,7 +174,7 @@ contains
     traits%costly = .true.
   end function log_cosh_traits
 
-#define LOSS(suffix) log_cosh_/**/suffix
+#define LOSS log_cosh
 #define FORMULA log_cosh(p - y, OUTPUTS)
 #include "procedures.inc"
 
@@ -191,7 +191,7 @@ contains
     traits = traits_type(valid=is_positive(this%gamma), costly=.true.)
   end function cauchy_traits
 
-#define LOSS(suffix) cauchy_/**/suffix
+#define LOSS cauchy
 #define FORMULA cauchy(p - y, narrow(own%gamma), OUTPUTS)
 #include "procedures.inc"
 
@@ -208,7 +208,7 @@ contains
     traits%valid = is_positive(this%gamma)
   end function tukey_traits
 
-#define LOSS(suffix) tukey_/**/suffix
+#define LOSS tukey
 #define FORMULA tukey(p - y, narrow(own%gamma), OUTPUTS)
 #include "procedures.inc"
 
@@ -225,7 +225,7 @@ contains
     traits%valid = this%quantile > 0 .and. this%quantile < 1
   end function quantile_traits
 
-#define LOSS(suffix) quantile_/**/suffix
+#define LOSS quantile
 #define FORMULA two_slopes(p - y, -narrow(own%quantile), narrow(1 - own%quantile), OUTPUTS)
 #include "procedures.inc"
 

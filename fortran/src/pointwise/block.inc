@@ -1,23 +1,23 @@
-    class(LOSS(loss_type)), intent(in) :: this
+    class(LOSS/**/_loss_type), intent(in) :: this
     integer, intent(in) :: n, width
     real(wp), intent(in) :: predicted(n), expected(n), scale
     real(wp), intent(out) :: value(n)
     real(wp), intent(out), optional :: slope(n), curvature(n)
     real(wp) :: first, second
-    type(LOSS(loss_type)) :: own
+    type(LOSS/**/_loss_type) :: own
     logical :: hard
     integer :: i
 
-#ifdef COUPLED
-    if (COUPLED) then
+#ifdef SOFTMAX
+    if (SOFTMAX) then
       call softmax_cce(predicted, expected, value, slope, curvature)
       return
     end if
 #endif
-    own = this
+    own = this  ! A copy that no store can alias, so its parameters stay in registers
     hard = .false.
-#ifdef BEFORE_LOOP
-    BEFORE_LOOP
+#ifdef HARD_LABELS
+    hard = HARD_LABELS
 #endif
 #undef STAGED
 #ifdef FIRST_STAGE

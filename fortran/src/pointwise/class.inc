@@ -106,13 +106,20 @@ elemental subroutine cce(p, y, floor, loss, slope, curvature)
   end associate
 end subroutine cce
 
-elemental subroutine kl_div(p, y, floor, loss, slope, curvature)
-  real(wp), intent(in) :: p, y, floor
+elemental real(wp) function floored_ratio(y, p, floor)
+  !! With both floored, equal inputs give exactly 1.
+  real(wp), intent(in) :: y, p, floor
+
+  floored_ratio = at_least(y, floor) / at_least(p, floor)
+end function floored_ratio
+
+elemental subroutine kl_div(ratio, p, y, floor, loss, slope, curvature)
+  real(wp), intent(in) :: ratio, p, y, floor
   real(wp), intent(out) :: loss, slope, curvature
 
-  call cce(p, y, floor, loss, slope, curvature)
-  ! With both floored, equal inputs give exactly zero.
-  loss = y * ln(at_least(y, floor) / at_least(p, floor))
+  loss = y * ln(ratio)
+  slope = 0 - ratio * merge(y * (1 / floor), 1.0_wp, y < floor)
+  curvature = -slope / at_least(p, floor)
 end subroutine kl_div
 
 elemental subroutine nll(log_p, y, loss, slope, curvature)

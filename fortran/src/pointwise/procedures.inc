@@ -1,31 +1,35 @@
   ! Makes a loss's three evaluating procedures from its formula. The includer defines:
   !   FORMULAS       the file that holds the formula
-  !   LOSS(suffix)   the loss's name, followed by the suffix
-  !   FORMULA        the call, which takes p and y and fills OUTPUTS: loss, slope and curvature
-  !   BEFORE_LOOP    optionally, a statement that runs once for each block
+  !   LOSS           the loss's name
+  !   FORMULA        the call, which takes p, y and the loss `own`, and fills OUTPUTS
+  ! and where it needs them:
+  !   FIRST_STAGE    an array of which FORMULA gets an entry as `staged`. Two short loops run up
+  !                  to twice as fast as one whose operations all wait for each other.
+  !   HARD_LABELS    whether FORMULA's `hard` is true for this block
+  !   SOFTMAX        whether to use softmax.inc instead
 
 #define OUTPUTS loss, slope, curvature
 
-  subroutine LOSS(evaluate)(this, predicted, expected, value, slope, curvature)
-    class(LOSS(loss_type)), intent(in) :: this
+  subroutine LOSS/**/_evaluate(this, predicted, expected, value, slope, curvature)
+    class(LOSS/**/_loss_type), intent(in) :: this
     real(real64), intent(in) :: predicted(:), expected(:)
     real(real64), intent(out) :: value(:), slope(:), curvature(:)
 
     call this%evaluate_block(size(predicted), size(predicted), predicted, expected, 1.0_real64, &
                              value, slope, curvature)
-  end subroutine LOSS(evaluate)
+  end subroutine LOSS/**/_evaluate
 
-  subroutine LOSS(block32)(this, n, width, predicted, expected, scale, value, slope, curvature)
+  subroutine LOSS/**/_block32(this, n, width, predicted, expected, scale, value, slope, curvature)
     integer, parameter :: wp = real32
 #include "block.inc"
-  end subroutine LOSS(block32)
+  end subroutine LOSS/**/_block32
 
-  subroutine LOSS(block64)(this, n, width, predicted, expected, scale, value, slope, curvature)
+  subroutine LOSS/**/_block64(this, n, width, predicted, expected, scale, value, slope, curvature)
     integer, parameter :: wp = real64
 #include "block.inc"
-  end subroutine LOSS(block64)
-#undef COUPLED
+  end subroutine LOSS/**/_block64
+#undef SOFTMAX
 #undef FIRST_STAGE
 #undef LOSS
 #undef FORMULA
-#undef BEFORE_LOOP
+#undef HARD_LABELS
