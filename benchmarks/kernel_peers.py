@@ -1,5 +1,7 @@
 """Each pointwise loss's value and gradient as its peers compute them, and data to time them on."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from torch.nn import functional
 from athena_py import get_loss
 
 jax.config.update("jax_enable_x64", True)
+CORES = len(os.sched_getaffinity(0))
 CAUCHY, TUKEY, QUANTILE = 2.385, 4.685, 0.3
 
 LOSSES = {
@@ -257,8 +260,8 @@ def peers_for(name, p, y):
             return value.detach(), torch.autograd.grad(value, tensor)[0]
 
         peers["PyTorch"] = with_torch
-    if name in SKLEARN:
-        loss, truth, threads = SKLEARN[name], y.astype(p.dtype), 2 if p.size > 10_000 else 1
+    if name in SKLEARN and p.flags.c_contiguous:
+        loss, truth, threads = SKLEARN[name], y.astype(p.dtype), CORES if p.size > 10_000 else 1
         # It leaves out the terms in y alone; they are added here without charge.
         constant = loss.constant_to_optimal_zero(truth).sum() if p.ndim == 1 else 0
 
