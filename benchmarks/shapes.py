@@ -84,7 +84,11 @@ def soft_softmax(size):
     (z, _), (y, _) = make_data("cce logits", size, "float32"), make_data("cce", size, "float32")
     y = y[::-1].copy()
     both = jax.value_and_grad(lambda z, y: optax.softmax_cross_entropy(z, y).mean())
-    return partial(LOSSES["cce logits"].value_and_gradient, z, y), {"JAX": jitted(both, z, y)}, agree
+    return (
+        partial(LOSSES["cce logits"].value_and_gradient, z, y),
+        {"JAX": jitted(both, z, y)},
+        agree,
+    )
 
 
 def standard(case, name, p, y):

@@ -32,6 +32,8 @@ module athena_py__formula
     procedure :: traits
     procedure :: evaluate_block32, evaluate_block64
     generic :: evaluate_block => evaluate_block32, evaluate_block64
+    procedure :: evaluate_labels32, evaluate_labels64
+    generic :: evaluate_labels => evaluate_labels32, evaluate_labels64
   end type formula_type
 
   abstract interface
@@ -98,6 +100,31 @@ contains
       if (present(curvature)) curvature(first:last) = real(scale * curvatures(:m), real32)
     end do
   end subroutine evaluate_block32
+
+  subroutine evaluate_labels64(this, width, samples, predicted, classes, scale, done, value, &
+                               slope, curvature)
+    !! A chance for a coupled loss to take labels as they are, and not as one-hot targets.
+    class(formula_type), intent(in) :: this
+    integer, intent(in) :: width, samples, classes(samples)
+    real(real64), intent(in) :: predicted(width * samples), scale
+    logical, intent(out) :: done
+    real(real64), intent(inout) :: value(samples)
+    real(real64), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+
+    done = .false.
+  end subroutine evaluate_labels64
+
+  subroutine evaluate_labels32(this, width, samples, predicted, classes, scale, done, value, &
+                               slope, curvature)
+    class(formula_type), intent(in) :: this
+    integer, intent(in) :: width, samples, classes(samples)
+    real(real32), intent(in) :: predicted(width * samples), scale
+    logical, intent(out) :: done
+    real(real32), intent(inout) :: value(samples)
+    real(real32), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+
+    done = .false.
+  end subroutine evaluate_labels32
 
   pure real(real64) function real_value(number)
     !! A constructor's argument of any usual kind. NaN, which no loss accepts, if it is no number.

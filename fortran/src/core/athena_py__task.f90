@@ -11,7 +11,7 @@ module athena_py__task
   public :: make_plan, tile_at, load_factors, load_labels
 
   integer, parameter, public :: reduce_mean = 1, reduce_sum = 2, reduce_none = 3
-  !> Elements in a real32 tile; real64 has half. Inputs, outputs and scratch fit the level 1 cache.
+  !> The most elements in a tile, unless one sample has more: few enough for the level 1 cache.
   integer, parameter, public :: tile_size = 2048
   !> Tiles are summed in at most this many groups. Their bounds depend on the shape alone, and so
   !> the result has the same bits for any number of threads.
@@ -67,8 +67,8 @@ contains
     type(outcome_type), intent(out) :: outcome
     integer :: room
 
-    room = merge(tile_size, tile_size / 2, task%predicted%bytes == 4)
     plan%traits = loss%traits()
+    room = merge(tile_size, tile_size / 2, task%predicted%bytes == 4 .or. plan%traits%per_sample)
     associate (per_sample => plan%traits%per_sample)
       if (min(task%elements, task%samples) < 1) outcome%stat = stat_bad_shape
       if (per_sample .and. task%elements > huge(1)) outcome%stat = stat_bad_shape
@@ -157,7 +157,7 @@ contains
     integer(int64), intent(out) :: bad  !! The first bad weight, or beyond the last sample
     real(real64) :: weights(tile_size), part, spread
     integer(int64) :: start
-    integer :: n, i
+    integer :: n, i, quarter
 
     total = 0
     bad = huge(bad)
@@ -166,18 +166,30 @@ contains
       call load_factors(task, start, n, 1.0_real64, weights)
       part = 0
       spread = 0
+      weights(n + 1:min(n + 3, tile_size)) = 0
+      quarter = (n + 3) / 4
       !$omp simd reduction(+:part, spread)
-      do i = 1, n
-        part = part + weights(i)
-        spread = spread + (abs(weights(i)) - weights(i))  ! 0 unless negative, infinite or NaN
+      do i = 1, quarter
+        associate (a => weights(i), b => weights(i + quarter), c => weights(i + 2 * quarter), &
+                   d => weights(i + 3 * quarter))
+          part = part + ((a + b) + (c + d))
+          spread = spread + ((flaw(a) + flaw(b)) + (flaw(c) + flaw(d)))
+        end associate
       end do
       total = total + part
       if (spread /= 0) then
-        bad = start - 1 + findloc(abs(weights(:n)) - weights(:n) /= 0, .true., dim=1)
+        bad = start - 1 + findloc(flaw(weights(:n)) /= 0, .true., dim=1)
         return
       end if
     end do
   end subroutine sum_weight_range
+
+  elemental real(real64) function flaw(weight)
+    !! Zero unless the weight is negative, infinite or NaN.
+    real(real64), intent(in) :: weight
+
+    flaw = abs(weight) - weight
+  end function flaw
 
   subroutine load_factors(task, first, n, scale, factors)
     !! The weights of `n` samples, times `scale`.

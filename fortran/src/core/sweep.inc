@@ -93,7 +93,7 @@ contains
     real(real64) :: factors(tile_size)
     integer :: classes(tile_size), n, value_length
     real(wp) :: scale
-    logical :: weighted, labelled, clean, picked
+    logical :: weighted, labelled, clean, picked, done
 
     n = tile%length * tile%lines
     weighted = task%weights%bytes /= 0
@@ -131,12 +131,16 @@ contains
     end if
     if (task%gradient%bytes /= 0) call aim(task%gradient, plan, tile, scratch(:n, 4), slope)
 
-    picked = picked .and. clean
-    value_length = merge(1, tile%length, picked)
-    if (picked) then
+    done = picked .and. clean
+    if (done) then
       call evaluate_picked(loss, tile%length, tile%lines, predicted, classes, scale, value, slope, &
                            curvature)
-    else
+    else if (labelled) then
+      call loss%evaluate_labels(tile%length, tile%lines, predicted, classes, scale, done, value, &
+                                slope, curvature)
+    end if
+    value_length = merge(1, tile%length, done)
+    if (.not. done) then
       if (labelled) call one_hot(tile%length, tile%lines, classes, expected)
       call loss%evaluate_block(n, tile%length, predicted, expected, scale, value, slope, curvature)
     end if

@@ -34,15 +34,13 @@
     real(wp), intent(inout), target :: buffer(tile%length, tile%lines)
     real(wp), intent(out), pointer, contiguous :: entries(:)
     real(wp), pointer, contiguous :: whole(:, :)
-    integer :: i, line
+    integer :: i
 
     call aim(array, plan, tile, buffer, entries)
     if (in_place(array, plan)) return
     call c_f_pointer(array%address, whole, [plan%lines, plan%length])
     do i = 1, tile%length
-      do line = 1, tile%lines
-        buffer(i, line) = whole(tile%line + line, tile%start + i)
-      end do
+      buffer(i, :) = whole(tile%line + 1:tile%line + tile%lines, tile%start + i)
     end do
   end subroutine load
 
@@ -71,9 +69,15 @@
     integer :: s
 
     call c_f_pointer(task%values%address, values, [task%samples])
-    do s = 1, tile%samples
-      values(tile%first_sample + s - 1) = real(total(width, value(:, s)), wp)
-    end do
+    associate (own => values(tile%first_sample:tile%first_sample + tile%samples - 1))
+      if (width == 1) then
+        own = value(1, :)
+      else
+        do s = 1, tile%samples
+          own(s) = real(total(width, value(:, s)), wp)
+        end do
+      end if
+    end associate
   end subroutine store_sample_sums
 
   pure real(real64) function total(n, x)

@@ -3,12 +3,12 @@ module athena_py__class_losses
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: any_real, real_value, traits_type, unit_interval, zero_or_one
+  use athena_py__softmax32, only: softmax_cce
+  use athena_py__softmax64, only: softmax_cce
   implicit none (type, external)
   private
 
   real(real64), parameter, public :: no_alpha = -1  !! Both labels have weight 1
-  integer, parameter :: lanes = 32  ! Of softmax; GCC would unroll a loop of 16, not vectorise it
-  real(real64), parameter :: minus_infinity = transfer(shiftl(-1_int64, 52), 1.0_real64)
 
   type, public, extends(base_loss_type) :: bce_loss_type
     logical :: from_logits = .false.
@@ -25,6 +25,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => cce_evaluate, traits => cce_traits
     procedure :: evaluate_block32 => cce_block32, evaluate_block64 => cce_block64
+    procedure :: evaluate_labels32 => cce_labels32, evaluate_labels64 => cce_labels64
   end type cce_loss_type
   interface cce_loss_type
     module procedure new_cce
@@ -113,6 +114,34 @@ contains
     traits%per_sample = .true.
     traits%coupled = this%from_logits
   end function cce_traits
+
+  subroutine cce_labels32(this, width, samples, predicted, classes, scale, done, value, &
+                          slope, curvature)
+    class(cce_loss_type), intent(in) :: this
+    integer, intent(in) :: width, samples, classes(samples)
+    real(real32), intent(in) :: predicted(width * samples), scale
+    logical, intent(out) :: done
+    real(real32), intent(inout) :: value(samples)
+    real(real32), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+
+    done = this%from_logits
+    if (done) call softmax_cce(width, samples, predicted, scale, value, slope, curvature, &
+                               classes=classes)
+  end subroutine cce_labels32
+
+  subroutine cce_labels64(this, width, samples, predicted, classes, scale, done, value, &
+                          slope, curvature)
+    class(cce_loss_type), intent(in) :: this
+    integer, intent(in) :: width, samples, classes(samples)
+    real(real64), intent(in) :: predicted(width * samples), scale
+    logical, intent(out) :: done
+    real(real64), intent(inout) :: value(samples)
+    real(real64), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+
+    done = this%from_logits
+    if (done) call softmax_cce(width, samples, predicted, scale, value, slope, curvature, &
+                               classes=classes)
+  end subroutine cce_labels64
 
 #define LOSS cce
 #define SOFTMAX this%from_logits

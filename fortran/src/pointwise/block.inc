@@ -10,7 +10,9 @@
 
 #ifdef SOFTMAX
     if (SOFTMAX) then
-      call softmax_cce(predicted, expected, value, slope, curvature)
+      value = 0  ! A sample's loss goes in its first entry
+      call softmax_cce(width, n / width, predicted, scale, value(::width), slope, curvature, &
+                       expected)
       return
     end if
 #endif

@@ -130,5 +130,3 @@ elemental subroutine nll(log_p, y, loss, slope, curvature)
   slope = merge(0 - y, log_p, log_p == log_p)
   curvature = 0
 end subroutine nll
-
-#include "softmax.inc"
