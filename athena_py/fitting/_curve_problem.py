@@ -255,7 +255,8 @@ class Point:
             design = directions.T @ self.jacobian.T
             bread = directions @ np.linalg.pinv(design * (weights * self.curvatures) @ design.T)
             variances = ((bread @ (design * (weights * self.slopes))) ** 2).sum(axis=1)
-        return np.sqrt(variances * len(weights) / freedom, out=errors, where=~self.undetermined)
+        np.sqrt(variances * len(weights) / freedom, out=errors, where=~self.undetermined)
+        return errors
 
 
 def _shaped(result: Any, name: str, shape: tuple[int, ...]) -> Array:

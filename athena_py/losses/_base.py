@@ -1,5 +1,6 @@
 """What all losses share: validated parameters, repr and pickling."""
 
+import copy
 import math
 import numbers
 from abc import ABC, abstractmethod
@@ -94,6 +95,20 @@ class BaseLoss(ABC):
     def parameters(self) -> dict[str, Any]:
         """The keyword arguments that make an equal built-in loss."""
         return {name: getattr(self, name) for name in self._parameter_names}
+
+    # These three let scikit-learn search over `loss__gamma`.
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return self.parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        for name, value in parameters.items():
+            if name not in self._parameter_names and name not in vars(self):
+                raise ValueError(f"{self!r} has no parameter {name!r}")
+            setattr(self, name, value)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         own = {k: v for k, v in self.__getstate__().items() if not k.startswith("_")}

@@ -9,7 +9,7 @@ from pointwise_cases import Quartic
 from scipy.optimize import Bounds, curve_fit, least_squares
 
 import athena_py as ap
-from athena_py.fitting._curve import fit_curve
+from athena_py import fit_curve
 
 NIST = """Misra1a Misra1b Chwirut1 Lanczos3 Gauss1 Kirby2 Hahn1 MGH17 Nelson MGH09 Thurber BoxBOD
 Rat42 Bennett5""".split()  # noqa: SIM905
@@ -128,8 +128,8 @@ def test_a_plateau_is_not_convergence():
     ("change", "error", "message"),
     [
         ({"loss": "mae"}, TypeError, "smooth, symmetric"),
-        ({"y": np.where(X == X[5], np.nan, Y)}, ValueError, r"y\[5\] \(row 5\)"),
-        ({"x": np.where(X == X[5], np.inf, X)}, ValueError, r"x\[5\]"),
+        ({"y": np.where(X[5] == X, np.nan, Y)}, ValueError, r"y\[5\] \(row 5\)"),
+        ({"x": np.where(X[5] == X, np.inf, X)}, ValueError, r"x\[5\]"),
         ({"x": X[:, None]}, ValueError, r"model must return shape \(40,\)"),
         ({"x": X[:1], "y": Y[:1]}, ValueError, "2 parameters need as many rows"),
         ({"p0": [1, -1e9]}, ValueError, "not finite at p0, in row 1"),
