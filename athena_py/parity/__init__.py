@@ -3,6 +3,7 @@
 from athena_py.parity._adapters import from_jax, from_torch
 from athena_py.parity._case_file import export_cases
 from athena_py.parity._compare import assert_parity, check_results, compare
+from athena_py.parity._compile import CompiledLoss, compile_loss
 from athena_py.parity._program import FortranCandidate
 from athena_py.parity._report import Discrepancy, Finding, Report
 from athena_py.parity._sources import BuildError
@@ -10,6 +11,7 @@ from athena_py.parity._upstream import UpstreamLoss, upstream_loss
 
 __all__ = [
     "BuildError",
+    "CompiledLoss",
     "Discrepancy",
     "Finding",
     "FortranCandidate",
@@ -18,6 +20,7 @@ __all__ = [
     "assert_parity",
     "check_results",
     "compare",
+    "compile_loss",
     "export_cases",
     "from_jax",
     "from_torch",

@@ -1,5 +1,6 @@
 """Reads users' Fortran as far as a build needs to, and runs the tools that build it."""
 
+import codecs
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from typing import Any
 _FIXED_FORM = (".f", ".for", ".ftn", ".f77")
 _STRING_OR_COMMENT = re.compile(r"""'[^'\n]*'|"[^"\n]*"|!.*""")
 _USE = re.compile(r"(?:use(?:\s*,\s*non_intrinsic)?\s*(?:::|\s)|submodule\s*\()\s*(\w+)", re.I)
+_INCLUDE = re.compile(r"""\s*#?\s*include\s*["']([^"']+)["']""", re.I)
 _MODULE = re.compile(r"module\s+(\w+)$", re.I)
 
 
@@ -46,7 +48,19 @@ def as_identifier(name: Any, argument: str) -> str:
 
 def read_source(path: Path) -> str:
     """Latin-1 gives every byte back when written, whatever a comment's encoding."""
-    return path.read_text("latin-1")
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8).decode("latin-1").replace("\r\n", "\n")
+
+
+def with_includes(path: Path, outer: tuple[Path, ...] = ()) -> str:
+    """Return a file's text with its includes in place, and markers that keep the line numbers."""
+    name = os.fsencode(path.name).decode("latin-1")
+    lines = [f'# 1 "{name}"']
+    for number, line in enumerate(read_source(path).split("\n"), 1):
+        match = _INCLUDE.match(line)
+        if match and (inner := (path.parent / match[1]).resolve()).is_file() and inner not in outer:
+            line = f'{with_includes(inner, (*outer, inner))}\n# {number + 1} "{name}"'
+        lines.append(line)
+    return "\n".join(lines) + "\n"
 
 
 def statements(name: str, text: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ python = import('python').find_installation(pure: false)
 areas = [
   'runtime',
   'pointwise',
+  'foreign',
   'distribution',
   'prevalence',
   'linear',
@@ -55,5 +56,20 @@ endforeach
 install_subdir(
   meson.project_source_root() / 'athena_py',
   install_dir: python.get_install_dir(),
+  install_tag: 'python-runtime',
+)
+
+# compile_loss builds against the library's sources, with the flags that the kernels have.
+compiled_dir = python.get_install_dir() / 'athena_py' / 'parity' / 'fortran' / 'compiled'
+install_subdir('../src', install_dir: compiled_dir, install_tag: 'python-runtime')
+flags = {}
+foreach isa, args : isa_args
+  flags += {isa: ' '.join(tuning_args + args)}
+endforeach
+configure_file(
+  output: 'flags.json',
+  output_format: 'json',
+  configuration: flags,
+  install_dir: compiled_dir,
   install_tag: 'python-runtime',
 )

@@ -1,0 +1,100 @@
+"""Finds a user's type in their source, and writes the Fortran that reaches its components."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from string import Template
+
+from athena_py.parity._sources import scopes
+
+_TYPE = re.compile(r"type\b(?!\s*(?:\(|is\b))\s*(?:(.*)::)?\s*(\w+)$", re.I)
+_PARENT = re.compile(r"extends\s*\(\s*(\w+)", re.I)
+_DECLARATION = re.compile(
+    r"(real|double\s*precision|integer|logical)\s*(?:\(\)|\*\s*\d+)?(?:(.*)::)?(.*)", re.I
+)
+_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    kind: type  # float, int or bool
+    is_array: bool
+    has_default: bool
+
+
+@dataclass(frozen=True)
+class _Definition:
+    module: str | None
+    parent: str | None
+    body: list[str]
+
+
+def find_type(
+    files: dict[str, str], library: dict[str, str], type_name: str
+) -> tuple[str, list[Component]]:
+    """Return the type's module, and its public real, integer and logical components."""
+    own = dict(_definitions(files))
+    known = dict(_definitions(library)) | own
+    lineage = [type_name.lower()]
+    while lineage[-1] in known and (parent := known[lineage[-1]].parent) not in (None, *lineage):
+        lineage.append(str(parent))
+    if lineage[0] not in own or not (module := own[lineage[0]].module):
+        found = ", ".join(name for name, each in own.items() if each.module) or "none"
+        raise ValueError(f"no module in the source defines a type {type_name}; its types: {found}")
+    if "base_loss_type" not in lineage:
+        raise TypeError(f"{type_name} must extend base_loss_type, from the module athena_py__loss")
+
+    ancestors = lineage[: lineage.index("base_loss_type")]
+    components = [each for name in ancestors[::-1] for each in _components(known[name].body)]
+    if any(re.search(r"%\s*epsilon\b", text, re.I) for text in files.values()):
+        components.append(Component("epsilon", float, is_array=False, has_default=True))
+    return module, list({each.name.lower(): each for each in components}.values())
+
+
+def _definitions(files: dict[str, str]) -> Iterator[tuple[str, _Definition]]:
+    for name, text in files.items():
+        body: list[str] = []
+        for module, line in scopes(name, text):
+            if match := _TYPE.match(line):
+                parent, body = _PARENT.search(match[1] or ""), []
+                yield match[2].lower(), _Definition(module, parent and parent[1].lower(), body)
+            elif re.match(r"contains$|end\s*type\b", line, re.I):
+                body = []
+            else:
+                body.append(line)
+
+
+def _components(body: list[str]) -> Iterator[Component]:
+    hidden = any(line.lower() == "private" for line in body)
+    for line in body:
+        # What brackets hold does not matter here, and may have commas.
+        while (shorter := _BRACKETS.sub("{}", line)) != line:
+            line = shorter
+        if not (match := _DECLARATION.match(line.replace("{}", "()"))):
+            continue
+        attributes = set(re.findall(r"\w+", (match[2] or "").lower()))
+        if attributes & {"private", "allocatable", "pointer"} or (
+            hidden and "public" not in attributes
+        ):
+            continue
+        kind = {"integer": int, "logical": bool}.get(match[1].lower(), float)
+        for name, bounds, default in re.findall(r"(?:^|,)\s*(\w+)\s*(\(\))?\s*(=)?", match[3]):
+            yield Component(name, kind, bool(bounds) or "dimension" in attributes, bool(default))
+
+
+def bindings(template: str, module: str, type_name: str, components: list[Component]) -> str:
+    """Fill in user_loss.F90.in."""
+    getters, setters = [], []
+    for each in components:
+        field = f"loss%{each.name}"
+        values = f"merge(1, 0, {field})" if each.kind is bool else field
+        getters.append(f"all = [real(real64) :: all, size([{field}]), {values}]")
+        given = "parameters(k + 1)"
+        if each.is_array:
+            given = f"reshape(parameters(k + 1:k + size({field})), shape({field}))"
+        setters.append(f"{field} = {given}{' /= 0' if each.kind is bool else ''}")
+        setters.append(f"k = k + size([{field}])")
+    return Template(template).substitute(
+        module=module, type_name=type_name, getters="\n".join(getters), setters="\n".join(setters)
+    )
