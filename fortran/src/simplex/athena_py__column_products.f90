@@ -1,163 +1,176 @@
 module athena_py__column_products
   !! Products with a band of rows of a tall matrix, which has one column for each class.
-  !! Loops run down the columns, so that they vectorise even for two classes.
+  !!
+  !! Loops run down the columns, so that they vectorise even for two classes. Each takes several
+  !! columns, as separate arguments, and keeps its sums in scalars, which stay in registers.
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
   implicit none (type, external)
   private
-  public :: mix, project, add_gram
+  public :: mix, project, add_gram, project_pair
 
   integer, parameter, public :: band = 512  !! The most rows in a call
 
 contains
 
-  pure subroutine mix(n, stride, classes, a, p, mixture, magnitude)
+  pure subroutine mix(a, first, last, p, mixture, magnitude)
     !! mixture = a p and magnitude = abs(a) p, for p >= 0.
-    integer, intent(in) :: n, classes
-    integer(int64), intent(in) :: stride
-    ! allow(assumed-size)
-    real(wp), intent(in) :: a(stride, *), p(classes)
-    real(wp), intent(out) :: mixture(n), magnitude(n)
-    integer :: held(4), count, i, k
+    real(wp), intent(in), contiguous :: a(:, :), p(:)
+    integer(int64), intent(in) :: first, last
+    real(wp), intent(out) :: mixture(first:last), magnitude(first:last)
+    integer :: k(4), count, class
 
-    mixture = 0
-    magnitude = 0
+    ! The first two classes are all that there is to many problems.
+    k(2) = min(2, size(p))
+    associate (x1 => a(first:last, 1), x2 => a(first:last, k(2)), &
+               p2 => merge(p(k(2)), 0.0_wp, k(2) == 2))
+      mixture = p(1) * x1 + p2 * x2
+      magnitude = p(1) * abs(x1) + p2 * abs(x2)
+    end associate
     count = 0
-    do k = 1, classes
-      if (p(k) == 0) cycle
+    do class = 3, size(p)
+      if (p(class) == 0) cycle
       count = count + 1
-      held(count) = k
+      k(count) = class
       if (count < 4) cycle
       count = 0
-      associate (k1 => held(1), k2 => held(2), k3 => held(3))
-        do i = 1, n
-          mixture(i) = mixture(i) + p(k1) * a(i, k1) + p(k2) * a(i, k2) + p(k3) * a(i, k3) &
-            + p(k) * a(i, k)
-          magnitude(i) = magnitude(i) + p(k1) * abs(a(i, k1)) + p(k2) * abs(a(i, k2)) &
-            + p(k3) * abs(a(i, k3)) + p(k) * abs(a(i, k))
-        end do
-      end associate
+      call add_four(a(first:last, k(1)), a(first:last, k(2)), a(first:last, k(3)), &
+                    a(first:last, k(4)), p(k), mixture, magnitude)
     end do
-    do k = 1, count
-      do i = 1, n
-        mixture(i) = mixture(i) + p(held(k)) * a(i, held(k))
-        magnitude(i) = magnitude(i) + p(held(k)) * abs(a(i, held(k)))
-      end do
+    do class = 1, count
+      associate (x => a(first:last, k(class)), share => (p(k(class))))
+        mixture = mixture + share * x
+        magnitude = magnitude + share * abs(x)
+      end associate
     end do
   end subroutine mix
 
-  pure subroutine project(n, stride, classes, a, x, y, ax, ay)
-    !! Adds transpose(a) x to ax, and transpose(abs(a)) y to ay.
-    integer, intent(in) :: n, classes
-    integer(int64), intent(in) :: stride
-    ! allow(assumed-size)
-    real(wp), intent(in) :: a(stride, *), x(n), y(n)
-    real(wp), intent(inout) :: ax(classes), ay(classes)
-    real(wp) :: x1, x2, y1, y2
-    integer :: i, k1, k2
+  pure subroutine add_four(x1, x2, x3, x4, p, mixture, magnitude)
+    real(wp), intent(in), contiguous :: x1(:), x2(:), x3(:), x4(:)
+    real(wp), intent(in) :: p(4)
+    real(wp), intent(inout), contiguous :: mixture(:), magnitude(:)
 
-    do k1 = 1, classes, 2
-      k2 = min(k1 + 1, classes)
-      x1 = 0
-      x2 = 0
-      y1 = 0
-      y2 = 0
-      !$omp simd reduction(+:x1, x2, y1, y2)
-      do i = 1, n
-        x1 = x1 + a(i, k1) * x(i)
-        x2 = x2 + a(i, k2) * x(i)
-        y1 = y1 + abs(a(i, k1)) * y(i)
-        y2 = y2 + abs(a(i, k2)) * y(i)
+    mixture = mixture + p(1) * x1 + p(2) * x2 + p(3) * x3 + p(4) * x4
+    magnitude = magnitude + p(1) * abs(x1) + p(2) * abs(x2) + p(3) * abs(x3) + p(4) * abs(x4)
+  end subroutine add_four
+
+  pure subroutine project(a, first, last, u, v, au, av)
+    !! Adds transpose(a) u to au, and transpose(abs(a)) v to av.
+    real(wp), intent(in), contiguous :: a(:, :)
+    integer(int64), intent(in) :: first, last
+    real(wp), intent(in) :: u(first:last), v(first:last)
+    real(wp), intent(inout), contiguous :: au(:), av(:)
+    real(wp) :: s(4, 2)
+    integer :: k(4), class, n
+
+    do class = 1, size(au), 4
+      k = min(class + [0, 1, 2, 3], size(au))
+      call project_four(int(last - first + 1), a(first:, k(1)), a(first:, k(2)), a(first:, k(3)), &
+                        a(first:, k(4)), u, v, s)
+      do n = 1, k(4) - class + 1
+        au(k(n)) = au(k(n)) + s(n, 1)
+        av(k(n)) = av(k(n)) + s(n, 2)
       end do
-      ax(k1) = ax(k1) + x1
-      ay(k1) = ay(k1) + y1
-      if (k2 == k1) exit
-      ax(k2) = ax(k2) + x2
-      ay(k2) = ay(k2) + y2
     end do
   end subroutine project
 
-  pure subroutine add_gram(n, stride, a, weight, columns, gram)
-    !! Adds transpose(b) diag(weight) b, where b = a(:, columns), to the lower triangle of gram.
+  pure subroutine project_four(n, x1, x2, x3, x4, u, v, s)
     integer, intent(in) :: n
-    integer(int64), intent(in) :: stride
-    ! allow(assumed-size)
-    real(wp), intent(in) :: a(stride, *), weight(n)
+    real(wp), intent(in), dimension(n) :: x1, x2, x3, x4, u, v
+    real(wp), intent(out) :: s(4, 2)
+    real(wp) :: u1, u2, u3, u4, v1, v2, v3, v4
+    integer :: i
+
+    u1 = 0; u2 = 0; u3 = 0; u4 = 0; v1 = 0; v2 = 0; v3 = 0; v4 = 0
+    !$omp simd reduction(+:u1, u2, u3, u4, v1, v2, v3, v4)
+    do i = 1, n
+      u1 = u1 + x1(i) * u(i); v1 = v1 + abs(x1(i)) * v(i)
+      u2 = u2 + x2(i) * u(i); v2 = v2 + abs(x2(i)) * v(i)
+      u3 = u3 + x3(i) * u(i); v3 = v3 + abs(x3(i)) * v(i)
+      u4 = u4 + x4(i) * u(i); v4 = v4 + abs(x4(i)) * v(i)
+    end do
+    s(:, 1) = [u1, u2, u3, u4]
+    s(:, 2) = [v1, v2, v3, v4]
+  end subroutine project_four
+
+  pure subroutine project_pair(n, x1, x2, values, u, w, magnitude, s)
+    !! Every sum that two classes need, in one pass: the values, `project` with
+    !! v = abs(u) + abs(w) * magnitude, and the curvature from one class to the other.
+    integer, intent(in) :: n
+    real(wp), intent(in), dimension(n) :: x1, x2, values, u, w, magnitude
+    real(wp), intent(inout) :: s(6)
+    real(wp) :: total, u1, u2, v1, v2, bend, v
+    integer :: i
+
+    total = 0; u1 = 0; u2 = 0; v1 = 0; v2 = 0; bend = 0
+    !$omp simd reduction(+:total, u1, u2, v1, v2, bend) private(v)
+    do i = 1, n
+      total = total + values(i)
+      v = abs(u(i)) + abs(w(i)) * magnitude(i)
+      u1 = u1 + x1(i) * u(i); v1 = v1 + abs(x1(i)) * v
+      u2 = u2 + x2(i) * u(i); v2 = v2 + abs(x2(i)) * v
+      bend = bend + w(i) * (x2(i) - x1(i))**2
+    end do
+    s = s + [total, u1, u2, v1, v2, bend]
+  end subroutine project_pair
+
+  pure subroutine add_gram(a, first, last, w, columns, gram)
+    !! Adds transpose(b) diag(w) b, where b = a(:, columns), to the lower triangle of gram.
+    real(wp), intent(in), contiguous :: a(:, :)
+    integer(int64), intent(in) :: first, last
+    real(wp), intent(in) :: w(first:last)
     integer, intent(in), contiguous :: columns(:)
     real(wp), intent(inout), contiguous :: gram(:, :)
-    real(wp) :: s(4, 4)
-    integer :: i, j, count, rows, cols, left(4), right(4)
+    real(wp) :: weighted(band + 8, 4), s(4, 4)
+    integer :: k(4), n, count, i, j, row, column
 
+    n = int(last - first + 1)
     count = size(columns)
     do j = 1, count, 4
-      cols = min(4, count - j + 1)
-      right = columns(min(j + [0, 1, 2, 3], count))
+      do column = 1, 4
+        weighted(:n, column) = w * a(first:last, columns(min(j + column - 1, count)))
+      end do
       do i = j, count, 4
-        rows = min(4, count - i + 1)
-        left = columns(min(i + [0, 1, 2, 3], count))
-        if (rows > 2) then
-          call gram_4x4(n, stride, a, weight, left, right, s)
-        else
-          call gram_2x2(n, stride, a, weight, left, right(1:2), s(:, 1:2))
-          if (cols > 2) call gram_2x2(n, stride, a, weight, left, right(3:4), s(:, 3:4))
+        k = columns(min(i + [0, 1, 2, 3], count))
+        call gram_block(n, a(first:, k(1)), a(first:, k(2)), a(first:, k(3)), a(first:, k(4)), &
+                        weighted, s)
+        if (i + 3 <= count) then
+          gram(i:i + 3, j:j + 3) = gram(i:i + 3, j:j + 3) + s
+          cycle
         end if
-        associate (part => gram(i:i + rows - 1, j:j + cols - 1))
-          part = part + s(:rows, :cols)
-        end associate
+        do column = j, min(j + 3, count)
+          do row = i, count
+            gram(row, column) = gram(row, column) + s(row - i + 1, column - j + 1)
+          end do
+        end do
       end do
     end do
   end subroutine add_gram
 
-  pure subroutine gram_4x4(n, stride, a, weight, left, right, s)
-    !! Sixteen sums at once, in scalars so that they stay in registers.
-    integer, intent(in) :: n, left(4), right(4)
-    integer(int64), intent(in) :: stride
-    ! allow(assumed-size)
-    real(wp), intent(in) :: a(stride, *), weight(n)
+  pure subroutine gram_block(n, x1, x2, x3, x4, y, s)
+    integer, intent(in) :: n
+    real(wp), intent(in) :: x1(n), x2(n), x3(n), x4(n), y(band + 8, 4)
     real(wp), intent(out) :: s(4, 4)
     real(wp) :: s11, s21, s31, s41, s12, s22, s32, s42, s13, s23, s33, s43, s14, s24, s34, s44
-    real(wp) :: x1, x2, x3, x4, y
     integer :: i
 
     s11 = 0; s21 = 0; s31 = 0; s41 = 0; s12 = 0; s22 = 0; s32 = 0; s42 = 0
     s13 = 0; s23 = 0; s33 = 0; s43 = 0; s14 = 0; s24 = 0; s34 = 0; s44 = 0
     !$omp simd reduction(+:s11, s21, s31, s41, s12, s22, s32, s42) &
-    !$omp reduction(+:s13, s23, s33, s43, s14, s24, s34, s44) private(x1, x2, x3, x4, y)
+    !$omp reduction(+:s13, s23, s33, s43, s14, s24, s34, s44)
     do i = 1, n
-      x1 = a(i, left(1)); x2 = a(i, left(2)); x3 = a(i, left(3)); x4 = a(i, left(4))
-      y = weight(i) * a(i, right(1))
-      s11 = s11 + x1 * y; s21 = s21 + x2 * y; s31 = s31 + x3 * y; s41 = s41 + x4 * y
-      y = weight(i) * a(i, right(2))
-      s12 = s12 + x1 * y; s22 = s22 + x2 * y; s32 = s32 + x3 * y; s42 = s42 + x4 * y
-      y = weight(i) * a(i, right(3))
-      s13 = s13 + x1 * y; s23 = s23 + x2 * y; s33 = s33 + x3 * y; s43 = s43 + x4 * y
-      y = weight(i) * a(i, right(4))
-      s14 = s14 + x1 * y; s24 = s24 + x2 * y; s34 = s34 + x3 * y; s44 = s44 + x4 * y
+      s11 = s11 + x1(i) * y(i, 1); s12 = s12 + x1(i) * y(i, 2)
+      s13 = s13 + x1(i) * y(i, 3); s14 = s14 + x1(i) * y(i, 4)
+      s21 = s21 + x2(i) * y(i, 1); s22 = s22 + x2(i) * y(i, 2)
+      s23 = s23 + x2(i) * y(i, 3); s24 = s24 + x2(i) * y(i, 4)
+      s31 = s31 + x3(i) * y(i, 1); s32 = s32 + x3(i) * y(i, 2)
+      s33 = s33 + x3(i) * y(i, 3); s34 = s34 + x3(i) * y(i, 4)
+      s41 = s41 + x4(i) * y(i, 1); s42 = s42 + x4(i) * y(i, 2)
+      s43 = s43 + x4(i) * y(i, 3); s44 = s44 + x4(i) * y(i, 4)
     end do
     s(:, 1) = [s11, s21, s31, s41]
     s(:, 2) = [s12, s22, s32, s42]
     s(:, 3) = [s13, s23, s33, s43]
     s(:, 4) = [s14, s24, s34, s44]
-  end subroutine gram_4x4
-
-  pure subroutine gram_2x2(n, stride, a, weight, left, right, s)
-    integer, intent(in) :: n, left(2), right(2)
-    integer(int64), intent(in) :: stride
-    ! allow(assumed-size)
-    real(wp), intent(in) :: a(stride, *), weight(n)
-    real(wp), intent(out) :: s(4, 2)
-    real(wp) :: s11, s21, s12, s22, y
-    integer :: i
-
-    s11 = 0; s21 = 0; s12 = 0; s22 = 0
-    !$omp simd reduction(+:s11, s21, s12, s22) private(y)
-    do i = 1, n
-      y = weight(i) * a(i, right(1))
-      s11 = s11 + a(i, left(1)) * y; s21 = s21 + a(i, left(2)) * y
-      y = weight(i) * a(i, right(2))
-      s12 = s12 + a(i, left(1)) * y; s22 = s22 + a(i, left(2)) * y
-    end do
-    s(:2, 1) = [s11, s21]
-    s(:2, 2) = [s12, s22]
-  end subroutine gram_2x2
+  end subroutine gram_block
 
 end module athena_py__column_products

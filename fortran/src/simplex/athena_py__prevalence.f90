@@ -118,6 +118,7 @@ contains
       if (taken >= bags) return
       do bag = taken + 1, min(taken + portion, bags)
         if (.not. ready) call prepare(loss, batch, problem, newton, stat)
+        problem%threaded = bags == 1
         if (stat == stat_ok) call load(batch, bag, .not. ready, problem, newton, stat)
         if (stat /= stat_ok) exit
         ready = .true.

@@ -2,11 +2,15 @@ module athena_py__simplex_objective
   !! The one form that the solver knows:
   !!
   !!     weight * sum(formula(a p, y)) + p.quadratic.p / 2 + linear.p
+  !!
+  !! A tall matrix is cut into sections by its height alone. Threads may share them, and their sums
+  !! are added in order, so the bits do not depend on the threads.
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
-  use athena_py__column_products, only: add_gram, band, mix, project
+  use athena_py__column_products, only: add_gram, band, mix, project, project_pair
   use athena_py__formula, only: formula_type
   implicit none (type, external)
   private
+  public :: sections_for
 
   type, public :: point_type
     !! A prevalence, and the objective there.
@@ -25,118 +29,191 @@ module athena_py__simplex_objective
     class(formula_type), allocatable :: formula
     real(wp) :: weight = 1
     real(wp), pointer, contiguous :: a(:, :) => null()  !! May have more than `rows` rows
-    real(wp), allocatable :: y(:)
-    real(wp), allocatable :: curvature(:)  !! The formula's, at the point evaluated last
+    real(wp), pointer, contiguous :: y(:) => null()  !! Absent if the formula has no use for it
     real(wp), allocatable :: quadratic(:, :), linear(:)  !! Either may be absent
     logical :: constant_hessian = .false.
+    logical :: threaded = .false.  !! Whether threads are free to share the sections
+    real(wp), pointer, contiguous :: curvature(:) => null()
+      !! The formula's, at the point evaluated last. For two classes `bend` holds all that is needed.
+    real(wp) :: bend = 0
+    real(wp), pointer, contiguous :: sums(:, :) => null()
+      !! For each section: the value, the gradient, its scale, and the bend
+    real(wp), pointer, contiguous :: grams(:, :, :) => null()  !! For each section but the first
   contains
-    procedure :: evaluate, hessian
+    procedure :: evaluate, hessian, section
   end type objective_type
 
 contains
 
+  pure integer function sections_for(rows, classes) result(sections)
+    integer(int64), intent(in) :: rows
+    integer, intent(in) :: classes
+
+    sections = int(max(1_int64, min(rows / max(16384 / classes, 2 * band, 4 * classes), 64_int64)))
+    if (sections > 2) sections = sections - mod(sections, 2)
+  end function sections_for
+
+  pure subroutine section(this, s, first, last)
+    !! The rows of section s, which starts on a cache line.
+    class(objective_type), intent(in) :: this
+    integer, intent(in) :: s
+    integer(int64), intent(out) :: first, last
+    integer :: sections
+
+    first = 1
+    last = this%rows
+    if (this%rows <= band) return
+    sections = sections_for(this%rows, this%classes)
+    first = 8 * (this%rows * (s - 1) / (8 * sections)) + 1
+    if (s < sections) last = 8 * (this%rows * s / (8 * sections))
+  end subroutine section
+
   subroutine evaluate(this, point)
     class(objective_type), intent(inout) :: this
     type(point_type), intent(inout) :: point
-    real(wp), dimension(band) :: mixture, magnitude, values, slopes
-    real(wp) :: total
-    integer(int64) :: first, stride
-    integer :: n, i, k
+    integer :: sections, s
 
-    point%value = 0
-    point%gradient = 0
-    point%scale = 0
-    do first = 1, this%rows, band
-      n = int(min(this%rows - first + 1, int(band, int64)))
-      stride = size(this%a, 1, int64)
-      call evaluate_band(this%a, this%y(first:), this%curvature(first:))
-    end do
-    if (allocated(this%quadratic)) then
-      do first = 1, this%classes, band
-        n = int(min(this%classes - first + 1, int(band, int64)))
-        stride = this%classes
-        call mix(n, stride, this%classes, this%quadratic(first, 1), point%p, mixture, magnitude)
-        do i = 1, n
-          k = int(first) + i - 1
-          point%value = point%value + 0.5_wp * mixture(i) * point%p(k)
-          point%gradient(k) = point%gradient(k) + mixture(i)
-          point%scale(k) = point%scale(k) + magnitude(i)
-        end do
+    sections = sections_for(this%rows, this%classes)
+    if (this%threaded .and. sections > 1) then
+      !$omp parallel do default(shared)
+      do s = 1, sections
+        call evaluate_section(this, s, point%p, this%sums(:, s))
+      end do
+    else
+      do s = 1, sections
+        call evaluate_section(this, s, point%p, this%sums(:, s))
       end do
     end if
+    associate (n => this%classes, sums => this%sums)
+      do s = 2, sections
+        sums(:, 1) = sums(:, 1) + sums(:, s)
+      end do
+      point%value = this%weight * sums(1, 1)
+      point%gradient(:) = sums(2:n + 1, 1)
+      point%scale(:) = sums(n + 2:2 * n + 1, 1)
+      this%bend = sums(2 * n + 2, 1)
+    end associate
+    if (allocated(this%quadratic)) call add_quadratic(this%quadratic, point)
     if (allocated(this%linear)) then
       point%value = point%value + dot_product(this%linear, point%p)
-      point%gradient = point%gradient + this%linear
-      point%scale = point%scale + abs(this%linear)
+      point%gradient(:) = point%gradient + this%linear
+      point%scale(:) = point%scale + abs(this%linear)
     end if
     point%level = dot_product(point%gradient, point%p)
     point%mean_scale = dot_product(point%scale, point%p)
+  end subroutine evaluate
 
-  contains
+  subroutine evaluate_section(this, s, p, sums)
+    type(objective_type), intent(in) :: this
+    integer, intent(in) :: s
+    real(wp), intent(in) :: p(this%classes)
+    real(wp), intent(out) :: sums(2 * this%classes + 2)
+    real(wp), dimension(band), target :: mixture, magnitude, values, slopes, pair_curvature
+    real(wp), pointer, contiguous :: y(:), curvature(:)
+    real(wp) :: total
+    integer(int64) :: top, bottom, first, last
+    integer :: n, i
 
-    subroutine evaluate_band(a, y, curvature)
-      real(wp), intent(in) :: a(stride, this%classes), y(n)
-      real(wp), intent(out) :: curvature(n)
-
-      call mix(n, stride, this%classes, a(first, 1), point%p, mixture, magnitude)
+    sums = 0
+    call this%section(s, top, bottom)
+    y => mixture
+    curvature => pair_curvature
+    do first = top, bottom, band
+      last = min(first + band - 1, bottom)
+      n = int(last - first + 1)
+      if (associated(this%y)) y => this%y(first:last)
+      if (this%classes /= 2) curvature => this%curvature(first:last)
+      call mix(this%a, first, last, p, mixture, magnitude)
       call this%formula%evaluate_block(n, 1, mixture, y, this%weight, values, slopes, curvature)
+      if (this%classes == 2) then
+        call project_pair(n, this%a(first:, 1), this%a(first:, 2), values, slopes, curvature, &
+                          magnitude, sums)
+        cycle
+      end if
       total = 0
       !$omp simd reduction(+:total)
       do i = 1, n
         total = total + values(i)
         magnitude(i) = abs(slopes(i)) + abs(curvature(i)) * magnitude(i)
       end do
-      point%value = point%value + this%weight * total
-      call project(n, stride, this%classes, a(first, 1), slopes, magnitude, point%gradient, &
-                   point%scale)
-    end subroutine evaluate_band
+      sums(1) = sums(1) + total
+      call project(this%a, first, last, slopes, magnitude, sums(2:this%classes + 1), &
+                   sums(this%classes + 2:2 * this%classes + 1))
+    end do
+  end subroutine evaluate_section
 
-  end subroutine evaluate
+  subroutine add_quadratic(quadratic, point)
+    real(wp), intent(in), contiguous :: quadratic(:, :)
+    type(point_type), intent(inout) :: point
+    real(wp) :: slopes(band), magnitude(band)
+    integer(int64) :: first, last
+
+    do first = 1, size(point%p), band
+      last = min(first + band - 1, size(point%p, kind=int64))
+      call mix(quadratic, first, last, point%p, slopes, magnitude)
+      associate (n => last - first + 1)
+        point%value = point%value + 0.5_wp * dot_product(slopes(:n), point%p(first:last))
+        point%gradient(first:last) = point%gradient(first:last) + slopes(:n)
+        point%scale(first:last) = point%scale(first:last) + magnitude(:n)
+      end associate
+    end do
+  end subroutine add_quadratic
 
   subroutine hessian(this, columns, h)
     !! The Hessian among some classes, at the point evaluated last, in the top corner of `h`.
+    !! It is right for moves within the simplex.
     class(objective_type), intent(in) :: this
     integer, intent(in), contiguous :: columns(:)
     real(wp), intent(inout), contiguous :: h(:, :)
-    integer :: n, j
+    integer :: sections, n, i, j, s
 
     n = size(columns)
-    do j = 1, n
-      h(:n, j) = 0
-      if (allocated(this%quadratic)) h(j:n, j) = this%quadratic(columns(j:), columns(j))
-    end do
-    if (this%rows > 0) call add_bands(size(this%a, 1, int64), this%a)
-    do j = 1, n - 1
-      h(j, j + 1:n) = h(j + 1:n, j)
-    end do
-
-  contains
-
-    subroutine add_bands(stride, a)
-      integer(int64), intent(in) :: stride
-      real(wp), intent(in) :: a(stride, this%classes)
-      integer(int64) :: first
-
-      do first = 1, this%rows, band
-        call add_gram(int(min(this%rows - first + 1, int(band, int64))), stride, a(first, 1), &
-                      this%curvature(first:), columns, h)
+    sections = sections_for(this%rows, this%classes)
+    if (this%classes == 2) then
+      h = 0
+      h(n, n) = this%bend
+      sections = 1
+    else if (sections == 1) then
+      call section_gram(this, 1, columns, h)
+    else
+      !$omp parallel do if(this%threaded) default(shared)
+      do s = 1, sections
+        if (s == 1) call section_gram(this, s, columns, h)
+        if (s > 1) call section_gram(this, s, columns, this%grams(:, :, s))
       end do
-    end subroutine add_bands
-
+    end if
+    do j = 1, n
+      do s = 2, sections
+        h(j:n, j) = h(j:n, j) + this%grams(j:n, j, s)
+      end do
+      do i = j, n
+        if (allocated(this%quadratic)) h(i, j) = h(i, j) + this%quadratic(columns(i), columns(j))
+        h(j, i) = h(i, j)
+      end do
+    end do
   end subroutine hessian
+
+  subroutine section_gram(this, s, columns, gram)
+    type(objective_type), intent(in) :: this
+    integer, intent(in) :: s
+    integer, intent(in), contiguous :: columns(:)
+    real(wp), intent(inout), contiguous :: gram(:, :)
+    integer(int64) :: top, bottom, first, last
+
+    gram(:, :size(columns)) = 0
+    call this%section(s, top, bottom)
+    do first = top, bottom, band
+      last = min(first + band - 1, bottom)
+      call add_gram(this%a, first, last, this%curvature(first:last), columns, gram)
+    end do
+  end subroutine section_gram
 
   pure real(wp) function relative_gap(this) result(gap)
     !! The duality gap, max(level - gradient), with each class measured in its own unit.
     !! It is 1 if the objective has overflowed.
     class(point_type), intent(in) :: this
-    integer :: k
 
-    gap = 0
-    !$omp simd reduction(max:gap)
-    do k = 1, size(this%p)
-      gap = max(gap, (this%level - this%gradient(k)) &
-                / (this%scale(k) + this%mean_scale + tiny(gap)))
-    end do
+    gap = maxval((this%level - this%gradient) / (this%scale + this%mean_scale + tiny(gap)))
     if (.not. abs(this%value) + this%mean_scale <= huge(gap)) gap = 1
   end function relative_gap
 

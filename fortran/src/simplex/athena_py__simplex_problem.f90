@@ -6,14 +6,14 @@ module athena_py__simplex_problem
   use, intrinsic :: iso_c_binding, only: c_intptr_t, c_loc
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__class_losses, only: cce_loss_type
   use athena_py__column_products, only: band
   use athena_py__divergence, only: divergence_type, jeffreys_term, square_term
   use athena_py__energy_loss, only: energy_loss_type
   use athena_py__formula, only: any_real, positive, traits_type, unit_interval, zero_or_one
+  use athena_py__item_likelihoods, only: log_score_type, scale_items
   use athena_py__likelihood_losses, only: likelihood_loss_type
   use athena_py__matching_losses, only: mass_floor, matching_loss_type, recipe_type
-  use athena_py__simplex_objective, only: objective_type, point_type
+  use athena_py__simplex_objective, only: objective_type, point_type, sections_for
   use athena_py__status, only: stat_bad_expected, stat_bad_parameter, stat_bad_predicted, &
     stat_no_memory, stat_ok
   implicit none (type, external)
@@ -31,8 +31,8 @@ module athena_py__simplex_problem
     type(recipe_type), private :: recipe
     class(likelihood_loss_type), allocatable, private :: likelihood_loss
     logical, private :: mean = .false.
-    real(wp), allocatable, private :: storage(:)  !! Holds `a`
-    real(wp), allocatable, private :: offset(:)  !! What was taken from each row of the matrix
+    real(wp), allocatable, private :: storage(:)  !! What the pointers point into
+    real(wp), pointer, contiguous, private :: offset(:) => null()  !! Taken from each row of `a`
   contains
     procedure :: prepare, load_matrix, load_target, in_loss_units, loss_at
   end type problem_type
@@ -46,7 +46,6 @@ contains
     integer(int64), intent(in) :: rows  !! The most that a matrix will have
     logical, intent(in) :: mean  !! Whether a pointwise loss is averaged over rows, or summed
     integer, intent(out) :: stat
-    integer(int64) :: stride, first
 
     this%classes = classes
     stat = stat_ok
@@ -56,7 +55,7 @@ contains
       this%traits = loss%traits()
       this%recipe = loss%recipe()
       this%constant_hessian = this%recipe%term == square_term
-      allocate(this%formula, source=divergence_type(term=this%recipe%term))
+      allocate(this%formula, source=solver_term(this%recipe))
     class is (base_loss_type)
       this%family = pointwise
       this%traits = loss%traits()
@@ -70,28 +69,53 @@ contains
       this%family = likelihood
       stat = loss%check()
       allocate(this%likelihood_loss, source=loss)
-      allocate(cce_loss_type :: this%formula)
-      this%formula%epsilon = 1.0e-100_wp  ! Out of reach: each item's best likelihood becomes 1
+      allocate(log_score_type :: this%formula)
     class default
       stat = stat_bad_parameter
     end select
     if (.not. this%traits%valid) stat = stat_bad_parameter
     if (stat /= stat_ok) return
-
-    ! Columns start on cache lines, an odd number apart, so that they do not evict each other.
-    stride = line * ior((rows + line - 1) / line, 1_int64)
-    allocate(this%storage(stride * classes + line), this%y(rows), this%curvature(rows), &
-             this%offset(rows), this%mass(classes), stat=stat)
+    call reserve(this, rows, stat)
     if (stat == 0 .and. this%family == energy) then
       allocate(this%quadratic(classes, classes), this%linear(classes), stat=stat)
     end if
     if (stat == 0 .and. this%family == likelihood) call tabulate_penalty(this, stat)
     stat = merge(stat_ok, stat_no_memory, stat == 0)
-    if (stat /= stat_ok) return
-    first = 1 + modulo(-transfer(c_loc(this%storage), 0_c_intptr_t) / 8, int(line, c_intptr_t))
-    this%a(1:stride, 1:classes) => this%storage(first:)
-    this%mass = 1
+    if (stat == stat_ok) this%mass = 1
   end subroutine prepare
+
+  pure type(divergence_type) function solver_term(recipe) result(term)
+    !! The solver leaves out the floors. They change a term by about their own size, except under a
+    !! root, so there an empty bin of the target keeps its floor. That would draw a class away from
+    !! zero by some 1e-12, were it not for the cushion.
+    type(recipe_type), intent(in) :: recipe
+
+    term%term = recipe%term
+    term%empty_target = merge(mass_floor, 0.0_wp, recipe%normalize)
+    term%cushion = 1.0e3_wp * term%empty_target
+  end function solver_term
+
+  subroutine reserve(this, rows, stat)
+    type(problem_type), intent(inout), target :: this
+    integer(int64), intent(in) :: rows
+    integer, intent(out) :: stat
+    integer(int64) :: stride, n, sections, at
+
+    ! Columns start on cache lines, an odd number apart, so that they do not evict each other.
+    stride = line * ior((rows + line - 1) / line, 1_int64)
+    n = this%classes
+    sections = sections_for(rows, this%classes)
+    allocate(this%storage(line + stride * (n + 3) + (2 * n + 2) * sections &
+                          + n * n * (sections - 1)), this%mass(n), stat=stat)
+    if (stat /= 0) return
+    at = 1 + modulo(-transfer(c_loc(this%storage), 0_c_intptr_t) / 8, int(line, c_intptr_t))
+    this%sums(1:2 * n + 2, 1:sections) => this%storage(at + stride * (n + 3):)
+    this%grams(1:n, 1:n, 2:sections) => this%storage(at + stride * (n + 3) + size(this%sums):)
+    this%a(1:stride, 1:n) => this%storage(at:)
+    this%curvature(1:rows) => this%storage(at + stride * n:)
+    this%offset(1:rows) => this%storage(at + stride * (n + 1):)
+    if (this%family /= likelihood) this%y(1:rows) => this%storage(at + stride * (n + 2):)
+  end subroutine reserve
 
   subroutine tabulate_penalty(this, stat)
     !! The gradient of a quadratic form at a vertex is a column of its Hessian.
@@ -121,21 +145,23 @@ contains
     integer(int64), intent(in) :: rows
     real(wp), intent(in) :: matrix(this%classes, rows)
     integer, intent(out) :: stat
-    integer(int64) :: first, last
-    logical :: valid
+    integer :: sections, s
 
     this%rows = rows
-    this%constant = 0
-    valid = .true.
-    do first = 1, rows, band / 4
-      last = min(first + band / 4 - 1, rows)
-      valid = valid .and. within(this%classes * (last - first + 1), matrix(:, first:last), &
-                                 this%traits%predicted_domain, this%family)
-      call copy_rows(this%classes, size(this%a, 1, int64), first, last, matrix, this%a)
-      if (this%family == likelihood .and. valid) call scale_items(this, first, last)
-    end do
-    stat = merge(stat_ok, stat_bad_predicted, valid)
-    if (.not. valid) return
+    sections = sections_for(rows, this%classes)
+    if (this%threaded .and. sections > 1) then
+      !$omp parallel do default(shared)
+      do s = 1, sections
+        call load_section(this, s, matrix)
+      end do
+    else
+      do s = 1, sections
+        call load_section(this, s, matrix)
+      end do
+    end if
+    this%constant = sum(this%sums(1, :sections))
+    stat = merge(stat_ok, stat_bad_predicted, sum(this%sums(2, :sections)) < rows)
+    if (stat /= stat_ok) return
     select case (this%family)
     case (pointwise)
       this%weight = merge(1.0_wp / rows, 1.0_wp, this%mean)
@@ -146,20 +172,52 @@ contains
     case default
       this%weight = this%likelihood_loss%weight(rows)
       this%constant = this%weight * this%constant
-      if (.not. any(this%y(:rows) > 0)) stat = stat_bad_predicted
     end select
   end subroutine load_matrix
 
-  pure subroutine copy_rows(classes, stride, first, last, matrix, a)
+  subroutine load_section(this, s, matrix)
+    !! Leaves two sums: the section's constant, and its useless rows, or all if one is invalid.
+    type(problem_type), intent(in) :: this
+    integer, intent(in) :: s
+    real(wp), intent(in) :: matrix(this%classes, this%rows)
+    integer(int64) :: top, bottom, first, last, height
+
+    call this%section(s, top, bottom)
+    height = max(64, min(band, line * (256 / this%classes)))  ! So that a band stays in cache
+    this%sums(:2, s) = 0
+    do first = top, bottom, height
+      last = min(first + height - 1, bottom)
+      if (.not. within(this%classes * (last - first + 1), matrix(:, first:last), &
+                       this%traits%predicted_domain, this%family)) then
+        this%sums(2, s) = real(this%rows, wp)
+        return
+      end if
+      call copy_rows(this%classes, first, last, matrix, this%a)
+      if (this%family /= likelihood) cycle
+      call scale_items(this%a, first, last, this%sums(1, s), this%sums(2, s))
+    end do
+  end subroutine load_section
+
+  pure subroutine copy_rows(classes, first, last, matrix, a)
     integer, intent(in) :: classes
-    integer(int64), intent(in) :: stride, first, last
+    integer(int64), intent(in) :: first, last
     real(wp), intent(in) :: matrix(classes, last)
-    real(wp), intent(inout) :: a(stride, classes)
+    real(wp), intent(inout), contiguous :: a(:, :)
+    integer(int64) :: i
     integer :: k
 
-    do k = 1, classes
-      a(first:last, k) = matrix(k, first:last)
-    end do
+    ! A stride that the compiler knows is read by whole vectors.
+    if (classes == 2) then
+      !$omp simd
+      do i = first, last
+        a(i, 1) = matrix(1, i)
+        a(i, 2) = matrix(2, i)
+      end do
+    else
+      do k = 1, classes
+        a(first:last, k) = matrix(k, first:last)
+      end do
+    end if
   end subroutine copy_rows
 
   pure logical function within(n, x, domain, family)
@@ -174,43 +232,6 @@ contains
     high = merge(1.0_wp, huge(high), domain == unit_interval .or. domain == zero_or_one)
     within = count(x >= low .and. x <= high, kind=int64) == n
   end function within
-
-  subroutine scale_items(this, first, last)
-    !! Makes each item's best likelihood 1. One that no class can explain says nothing about the
-    !! prevalence: it gets no weight, and costs what it does in a call of the loss.
-    type(problem_type), intent(inout) :: this
-    integer(int64), intent(in) :: first, last
-    real(wp), parameter :: negligible = 1.0e-60_wp  ! Would only make slow subnormal products
-    real(wp) :: best(band), total
-    integer :: n, i, k
-
-    n = int(last - first + 1)
-    best(:n) = 0
-    do k = 1, this%classes
-      best(:n) = max(best(:n), this%a(first:last, k))
-    end do
-    this%y(first:last) = merge(1.0_wp, 0.0_wp, best(:n) > 0)
-    total = 0
-    !$omp simd reduction(+:total)
-    do i = 1, n
-      best(i) = merge(max(best(i), tiny(total)), mass_floor, best(i) > 0)
-      total = total + log(best(i))
-      best(i) = 1 / best(i)
-    end do
-    this%constant = this%constant - total
-    do k = 1, this%classes
-      call rescale(this%a(first:last, k))
-    end do
-
-  contains
-
-    pure subroutine rescale(column)
-      real(wp), intent(inout) :: column(n)
-
-      column = merge(column * best(:n), 0.0_wp, column * best(:n) > negligible)
-    end subroutine rescale
-
-  end subroutine scale_items
 
   subroutine scale_columns(this, stat)
     type(problem_type), intent(inout) :: this

@@ -6,3 +6,4 @@ sources += files(
   'athena_py__simplex_problem.f90',
   'athena_py__simplex_step.f90',
 )
+templates += [[files('athena_py__item_likelihoods.F90'), files('../pointwise/numerics.inc')]]

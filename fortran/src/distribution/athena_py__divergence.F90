@@ -1,6 +1,6 @@
 module athena_py__divergence
   !! What one bin adds to a distance between a mixture m and a target q, with its derivatives in m.
-  use, intrinsic :: iso_fortran_env, only: wp => real64
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64, wp => real64
   use athena_py__formula, only: formula_type
   use athena_py__residual_losses, only: mse_loss_type
   implicit none (type, external)
@@ -18,6 +18,8 @@ module athena_py__divergence
 
   type, public, extends(formula_type) :: divergence_type
     integer :: term = unknown_term
+    real(wp) :: empty_target = 0, cushion = 0
+      !! Where q is 0, the terms with roots take the first for q, and add the second to m
   contains
     procedure :: evaluate, evaluate_block64
   end type divergence_type
@@ -40,35 +42,39 @@ contains
     real(wp), intent(out) :: value(n)
     real(wp), intent(out), optional :: slope(n), curvature(n)
     type(mse_loss_type) :: square
-    real(wp) :: first, second
+    real(wp) :: first, second, empty(2)
     integer :: term, i
 
     term = this%term
+    empty = [this%cushion, this%empty_target]
     ! The compiler makes a loop for each term and set of outputs, without the work not wanted.
     if (term == square_term) then
       call square%evaluate_block(n, width, predicted, expected, scale, value, slope, curvature)
     else if (present(slope)) then
       do i = 1, n
-        call formula(term, predicted(i), expected(i), value(i), first, second)
+        call formula(term, empty, predicted(i), expected(i), value(i), first, second)
         slope(i) = scale * first
         if (present(curvature)) curvature(i) = scale * second
       end do
     else
       do i = 1, n
-        call formula(term, predicted(i), expected(i), value(i), first, second)
+        call formula(term, empty, predicted(i), expected(i), value(i), first, second)
       end do
     end if
   end subroutine evaluate_block64
 
-  pure subroutine formula(term, mixture, q, loss, slope, curvature)
+  pure subroutine formula(term, empty, mixture, q, loss, slope, curvature)
     integer, value :: term
+    real(wp), intent(in) :: empty(2)
     real(wp), value :: mixture, q
     real(wp), intent(out) :: loss, slope, curvature
-    real(wp) :: m
+    real(wp) :: m, padded_m, padded_q
 
-    m = merge(bin_floor, mixture, mixture < bin_floor)
+    m = at_least(mixture, bin_floor)
+    padded_m = merge(m + empty(1), m, q == 0)
+    padded_q = merge(empty(2), q, q == 0)
     if (term == hellinger_term) then
-      call hellinger(m, q, loss, slope, curvature)
+      call hellinger(padded_m, padded_q, loss, slope, curvature)
     else if (term == topsoe_term) then
       call topsoe(m, q, loss, slope, curvature)
     else if (term == probsymm_term) then
@@ -76,7 +82,7 @@ contains
     else if (term == jeffreys_term) then
       call jeffreys(m, q, loss, slope, curvature)
     else
-      call affinity(m, q, loss, slope, curvature)
+      call affinity(padded_m, padded_q, loss, slope, curvature)
     end if
   end subroutine formula
 
@@ -119,8 +125,8 @@ contains
 
     inverse = 1 / (m + q)
     x = (m - q) * inverse
-    slope = log(2 * m * inverse)
-    loss = m * slope + q * log(2 * q * inverse + tiny(q))
+    slope = ln(2 * m * inverse)
+    loss = m * slope + q * ln(2 * q * inverse + tiny(q))
     associate (series => even_series(x, 0.5_wp / (orders * (2 * orders - 1))))
       loss = merge((m - q) * x * series, loss, abs(x) < near)
     end associate
@@ -148,7 +154,7 @@ contains
 
     inverse = 1 / m
     x = (m - q) / (m + q)
-    logarithm = -log(q * inverse)
+    logarithm = -ln(at_least(q * inverse, tiny(q)))
     logarithm = merge(x * even_series(x, 2.0_wp / (2 * orders - 1)), logarithm, abs(x) < near)
     loss = (m - q) * logarithm
     slope = logarithm + (m - q) * inverse
@@ -164,5 +170,7 @@ contains
       total = c(1) + z * (c(2) + z * (c(3) + z * (c(4) + z * total)))
     end associate
   end function even_series
+
+#include "../pointwise/numerics.inc"
 
 end module athena_py__divergence
