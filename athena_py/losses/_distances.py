@@ -2,16 +2,19 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from math import isfinite
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy import asanyarray
 from numpy.typing import ArrayLike
 
-from athena_py._arrays import Array
+from athena_py._arrays import ABSENT, FLOAT64, Array
 from athena_py._native import Handle, kernels
 from athena_py.losses._base import Parameter, flag, one_of
 from athena_py.losses._distribution import (
     FLOOR,
+    NOT_PLAIN,
     Argument,
     DistributionLoss,
     count_bags,
@@ -20,8 +23,6 @@ from athena_py.losses._distribution import (
 )
 
 DISTANCES = ("hellinger", "topsoe", "probsymm", "jeffreys", "sqEuclidean", "euclidean")
-
-_compare_vectors = kernels.compare_vectors
 
 
 def normalize_distribution(x: ArrayLike) -> Array:
@@ -36,18 +37,19 @@ def normalize_distribution(x: ArrayLike) -> Array:
 class MatchingLoss(DistributionLoss):
     """A loss between two vectors, `mixture` and `target`."""
 
+    _form = "matching"
+
     def __call__(self, mixture: ArrayLike, target: ArrayLike, M: ArrayLike | None = None) -> Any:
         """Return the loss. With `M`, features x classes, the first argument is a prevalence."""
-        if M is None:
-            # The kernel's value is not finite for all that needs conversion or an error message.
-            try:
-                value = _compare_vectors(
-                    self._handle, np.asanyarray(mixture), np.asanyarray(target)
-                )
-                if value - value == 0:
-                    return value
-            except (TypeError, ValueError, RuntimeError):
-                pass
+        try:
+            mixed = asanyarray(mixture)
+            if M is not None:
+                mixed = M.dot(mixed) if self._signed and _is_plain(M, mixed) else ABSENT
+            value = kernels.matching_value(self._handle, mixed, asanyarray(target))
+            if isfinite(value):
+                return value
+        except NOT_PLAIN:
+            pass
         return self._evaluate(False, mixture, target, M)[0]
 
     def _evaluate(
@@ -60,7 +62,7 @@ class MatchingLoss(DistributionLoss):
         if second.array.shape[-1] != bins:
             raise mismatch(first, second, "their last axes must have the same length")
         bags = count_bags(first, second)
-        outputs = kernels.compare_stacks(
+        outputs = kernels.matching_stacks(
             self._handle, bags or 1, bins, first.array, first.stack or 1,
             second.array, second.stack or 1, wanted,
         )  # fmt: skip
@@ -93,6 +95,11 @@ class MatchingLoss(DistributionLoss):
     @abstractmethod
     def _handle(self) -> Handle:
         """The Fortran loss that computes this one."""
+
+
+def _is_plain(matrix: Any, vector: Array) -> TypeGuard[Array]:
+    plain = type(matrix) is type(vector) is np.ndarray and matrix.dtype is vector.dtype is FLOAT64
+    return plain and matrix.ndim == 2 and vector.ndim == 1 and vector.size > 0
 
 
 def _times(rows: Array, matrix: Array) -> Array:
@@ -154,8 +161,16 @@ class EnergyLoss(DistributionLoss):
     `M` holds the mean distances between classes, and `q` those from the bag to each class.
     """
 
+    _form = "energy"
+
     def __call__(self, prevalence: ArrayLike, q: ArrayLike, M: ArrayLike) -> Any:
         """Return the loss."""
+        try:
+            value = kernels.energy_value(asanyarray(prevalence), asanyarray(q), asanyarray(M))
+            if isfinite(value):
+                return value
+        except NOT_PLAIN:
+            pass
         return self._evaluate(False, prevalence, q, M)[0]
 
     def _evaluate(

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from athena_py.losses._base import BaseLoss
 
 #: The floor under an entry; a loss call takes a negative entry this small for rounding.
 FLOOR = 1e-12
+#: A kernel for one bag raises one of these, or gives a value that is not finite, for all input that
+#: needs conversion or an error message. The call then takes the long way, through `_evaluate`.
+NOT_PLAIN = (TypeError, ValueError, RuntimeError, RuntimeWarning)
 
 
 class Argument(NamedTuple):
@@ -85,6 +88,9 @@ def finish(
 
 class DistributionLoss(BaseLoss):
     """A loss along the last axis: a float for one bag, and an array for a stack of them."""
+
+    #: What `solve_prevalence` takes for it: "matching", "energy" or "likelihood".
+    _form: ClassVar[str]
 
     def value_and_gradient(self, *args: Any, **kwargs: Any) -> tuple[Any, Array]:
         """Take the arguments of a call; return the loss and its gradient in the first of them."""

@@ -1,15 +1,25 @@
 """Negative log-likelihoods. A call floors each item's likelihood at 1e-12."""
 
 import numbers
+from functools import cached_property
+from math import isfinite
 from typing import Any
 
 import numpy as np
+from numpy import asanyarray
 from numpy.typing import ArrayLike
 
 from athena_py._arrays import Array, as_real
 from athena_py._native import kernels
 from athena_py.losses._base import Parameter, non_negative, one_of
-from athena_py.losses._distribution import Argument, DistributionLoss, count_bags, finish, mismatch
+from athena_py.losses._distribution import (
+    NOT_PLAIN,
+    Argument,
+    DistributionLoss,
+    count_bags,
+    finish,
+    mismatch,
+)
 
 
 def _axis_or_none(name: str, value: Any) -> int | None:
@@ -25,6 +35,7 @@ def _axis_or_none(name: str, value: Any) -> int | None:
 class LikelihoodLoss(DistributionLoss):
     """A loss that is a mean or a sum over items."""
 
+    _form = "likelihood"
     reduction = Parameter(one_of("mean", "sum"), "mean")
 
     def _describe(self) -> tuple[int, bool, float, float]:
@@ -39,6 +50,12 @@ class NegativeLogLikelihoodLoss(LikelihoodLoss):
 
     def __call__(self, likelihood: ArrayLike, *others: Any) -> Any:
         """Return the loss."""
+        try:
+            value = kernels.likelihood_value(self.reduction == "mean", asanyarray(likelihood))
+            if isfinite(value) and not others:
+                return value
+        except NOT_PLAIN:
+            pass
         return self._evaluate(False, likelihood, *others)[0]
 
     def _evaluate(self, wanted: bool, /, likelihood: ArrayLike, *others: Any) -> tuple[Any, Array]:
@@ -68,6 +85,14 @@ class MixtureNegativeLogLikelihoodLoss(LikelihoodLoss):
 
     def __call__(self, prevalences: ArrayLike, class_likelihoods: ArrayLike) -> Any:
         """Return the loss."""
+        if self.class_axis is None:
+            try:
+                arrays = asanyarray(prevalences), asanyarray(class_likelihoods)
+                value = kernels.mixture_value(*self._settings, *arrays)
+                if isfinite(value):
+                    return value
+            except NOT_PLAIN:
+                pass
         return self._evaluate(False, prevalences, class_likelihoods)[0]
 
     def _evaluate(
@@ -84,10 +109,14 @@ class MixtureNegativeLogLikelihoodLoss(LikelihoodLoss):
             array, classes_last = array.T, not classes_last
         bags = count_bags(p, table)
         outputs = kernels.mixture_stacks(
-            *self._describe()[1:], bags or 1, classes, p.array, p.stack or 1,
+            *self._settings, bags or 1, classes, p.array, p.stack or 1,
             array, table.stack or 1, items, 1 if classes_last else 2, wanted,
         )  # fmt: skip
         return finish(outputs, bags, False, p, table)
+
+    @cached_property
+    def _settings(self) -> tuple[bool, float, float]:
+        return self._describe()[1:]
 
     def _classes_last(self, classes: int, table: Argument) -> bool:
         shape, axis = table.array.shape, self.class_axis

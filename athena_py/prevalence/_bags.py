@@ -7,7 +7,7 @@ import numpy as np
 
 from athena_py._arrays import ABSENT, FLOAT64, Array, as_real
 from athena_py._native import kernels
-from athena_py.losses._distances import EnergyLoss, MatchingLoss
+from athena_py.losses._distances import MatchingLoss
 from athena_py.losses._distribution import Argument, mismatch
 from athena_py.losses._likelihood import LikelihoodLoss
 from athena_py.losses._pointwise import PointwiseLoss
@@ -36,7 +36,7 @@ class Bags:
     classes: int
 
     def __init__(self, matrix: Any, target: Any) -> None:
-        if target is None and isinstance(matrix, list | tuple) and _holds_matrices(matrix):
+        if target is None and isinstance(matrix, (list, tuple)) and _holds_matrices(matrix):
             self._take_list(matrix)
             return
         self.matrix = matrix = as_real(matrix, "matrix")
@@ -106,17 +106,18 @@ class Bags:
 
     def check_form(self, loss: Any) -> None:
         """Raise unless the loss is given the arrays that it needs."""
-        if isinstance(loss, LikelihoodLoss):
+        form = getattr(loss, "_form", None)
+        if form == "likelihood":
             if self.target is not ABSENT:
                 raise TypeError(f"{loss!r} takes no target: matrix holds the items' likelihoods")
-            if getattr(loss, "class_axis", None) in (0, -2):
+            if vars(loss).get("class_axis") in (0, -2):
                 raise ValueError(
                     f"matrix must be items x classes, but {loss!r} puts the classes first"
                 )
         elif self.target is ABSENT:
-            if isinstance(loss, MatchingLoss | EnergyLoss | PointwiseLoss):
+            if form or isinstance(loss, PointwiseLoss):
                 raise TypeError(f"target is missing: {loss!r} compares the mixture with a target")
-        elif self.rows != self.classes and isinstance(loss, EnergyLoss):
+        elif form == "energy" and self.rows != self.classes:
             raise ValueError(
                 f"matrix must be classes x classes for {loss!r}, but has shape {self.matrix.shape}"
             )

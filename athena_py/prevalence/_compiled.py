@@ -1,12 +1,13 @@
 """The losses that Fortran can minimise, and the calls that do so."""
 
+import math
 from typing import Any, NoReturn
 
 import numpy as np
 
 from athena_py._arrays import ABSENT, Array
 from athena_py._native import kernels
-from athena_py.losses._distribution import DistributionLoss
+from athena_py.losses import HuberLoss
 from athena_py.losses._pointwise import PointwiseLoss
 from athena_py.prevalence._bags import Bags
 from athena_py.prevalence._result import PrevalenceResult, join
@@ -16,24 +17,22 @@ Compiled = tuple[int, bool, float, float]
 
 _NO_ENDS = np.empty(0, np.int64)
 _BAD_PARAMETER, _NO_MEMORY = 2, 8
-_solve_bags = kernels.solve_bags
+_VERTICES = 16  # The most that are tried as starts
+_solve_bag = kernels.solve_bag
 
 
 def compile_loss(loss: Any) -> Compiled | None:
     """Describe the loss to Fortran, if it is a smooth one whose formula is there."""
-    if isinstance(loss, DistributionLoss):
-        return loss._compiled
+    compiled: Compiled | None = getattr(loss, "_compiled", None)
+    if type(compiled) is tuple:
+        return compiled
     if not isinstance(loss, PointwiseLoss):
         return None
     if loss.reduction == "none":
         raise ValueError(f"loss must give one number, but {loss!r} has reduction='none'")
     coupled = loss.per_sample and getattr(loss, "from_logits", False)
-    if (
-        loss._handle
-        and loss.smooth
-        and not coupled
-        and type(loss).__call__ is PointwiseLoss.__call__
-    ):
+    changed = type(loss).__call__ is not PointwiseLoss.__call__
+    if loss._handle and loss.smooth and not (coupled or changed):
         return loss._handle, loss.reduction == "mean", 0.0, 0.0
     return None
 
@@ -43,14 +42,12 @@ def minimise(loss: Any, compiled: Compiled, bags: Bags) -> PrevalenceResult:
     result, convex = run(loss, compiled, bags)
     if convex and getattr(loss, "convex", True):
         return result
-    # A local minimum may not be the best one, so try more starts: the vertices, and for a robust
-    # loss, which is flat far from a match, the least-squares answer.
-    starts = list(np.eye(bags.classes))
-    if isinstance(loss, PointwiseLoss):
-        from athena_py.losses import LeastSquaresLoss
-
-        squares = LeastSquaresLoss()
-        starts.append(run(squares, squares._describe(), bags)[0].prevalence)
+    # A local minimum may not be the best one, so try more starts: vertices, and for a robust loss,
+    # which is flat far from a match, the answer of a convex one that also resists outliers.
+    starts = list(np.eye(bags.classes)[:: math.ceil(bags.classes / _VERTICES)])
+    if getattr(loss, "residual", False):
+        huber = HuberLoss(getattr(loss, "gamma", 1.0) / 4)
+        starts.append(run(huber, (huber._formula, True, 0.0, 0.0), bags)[0].prevalence)
     for start in starts:
         other = run(loss, compiled, bags, start)[0]
         better = other.loss < result.loss
@@ -67,13 +64,14 @@ def run(
 ) -> tuple[PrevalenceResult, bool]:
     """Improve on the starts, or only report on them. Also tell whether the loss may be convex."""
     if not bags.count:
-        prevalence, value, gap, converged, convex, stat, _ = _solve_bags(
-            *compiled, 1, bags.rows, bags.classes, bags.matrix, bags.target, _NO_ENDS, starts,
+        handle, mean, tau_0, tau_1 = compiled
+        p, value, gap, converged, convex, stat = _solve_bag(
+            handle, mean, tau_0, tau_1, bags.rows, bags.classes, bags.matrix, bags.target, starts,
             improve,
         )  # fmt: skip
         if stat:
             _explain(loss, bags, stat, 0)
-        return PrevalenceResult(prevalence, value.item(), gap.item(), converged.item() != 0), convex
+        return PrevalenceResult(p, value, gap, converged != 0), convex
     parts, all_convex = [], True
     for chunk in bags.chunks():
         (matrix, target), ends = bags[chunk], _NO_ENDS
@@ -82,7 +80,7 @@ def run(
             heights = [len(items) for items in matrix]
             ends, rows = np.cumsum(heights), max(heights)
             matrix = np.concatenate(matrix, dtype=np.float64)
-        prevalence, value, gap, converged, convex, stat, bag = _solve_bags(
+        prevalence, value, gap, converged, convex, stat, bag = kernels.solve_bags(
             *compiled, chunk.stop - chunk.start, rows, bags.classes, matrix, target, ends,
             starts[chunk] if starts.ndim == 2 else starts, improve,
         )  # fmt: skip

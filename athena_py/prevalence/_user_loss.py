@@ -100,7 +100,7 @@ def _own_gradient(loss: Any) -> Any:
 
 
 def solve(objective: UserObjective, solver: str, bag: int) -> PrevalenceResult:
-    """Run a solver and test its answer; "auto" goes on from any better point that the test finds."""
+    """Run a solver and test its answer; "auto" goes on from any better point that turns up."""
     if not math.isfinite(value := objective.value(_general.centre(objective.classes))):
         raise ValueError(f"loss is not finite at the uniform prevalence in bag {bag}")
     if solver != "auto":

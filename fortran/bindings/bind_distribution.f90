@@ -50,7 +50,7 @@ subroutine new_matching_loss(name, normalize, handle)
   end select
 end subroutine new_matching_loss
 
-subroutine compare_vectors(handle, mixture, goal, n, value)
+subroutine matching_value(handle, mixture, goal, n, value)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__formula, only: not_a_number
   use athena_py__matching_losses, only: recipe_type
@@ -64,10 +64,52 @@ subroutine compare_vectors(handle, mixture, goal, n, value)
   value = not_a_number
   recipe = recipe_at(handle)
   if (n > 0) call recipe%compare(n, mixture, goal, value)
-end subroutine compare_vectors
+end subroutine matching_value
 
-subroutine compare_stacks(handle, bags, n, mixtures, mixture_count, goals, goal_count, wanted, &
-                          values, gradients)
+subroutine energy_value(prevalence, q, m, n, value)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__loss, only: energy_loss_type
+  implicit none (type, external)
+  integer(int64), intent(in) :: n
+  real(real64), intent(in) :: prevalence(n), q(n), m(n, n)
+  real(real64), intent(out) :: value
+  type(energy_loss_type) :: loss
+
+  value = loss%compute(prevalence, q, m)
+end subroutine energy_value
+
+subroutine mixture_value(mean, tau_0, tau_1, prevalence, likelihoods, n, rows, columns, value)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__loss, only: regularized_mixture_nll_loss_type
+  use bind_distribution, only: reduction_name
+  implicit none (type, external)
+  integer, intent(in) :: mean
+  integer(int64), intent(in) :: n, rows, columns
+  real(real64), intent(in) :: tau_0, tau_1, prevalence(n), likelihoods(columns, rows)
+  real(real64), intent(out) :: value
+  type(regularized_mixture_nll_loss_type) :: loss
+
+  loss = regularized_mixture_nll_loss_type(tau_0, tau_1, reduction_name(mean))
+  value = loss%compute(prevalence, likelihoods, class_dim=merge(1, 2, columns == n))
+end subroutine mixture_value
+
+subroutine likelihood_value(mean, likelihood, n, value)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__loss, only: negative_log_likelihood_loss_type
+  use bind_distribution, only: reduction_name
+  implicit none (type, external)
+  integer, intent(in) :: mean
+  integer(int64), intent(in) :: n
+  real(real64), intent(in) :: likelihood(n)
+  real(real64), intent(out) :: value
+  type(negative_log_likelihood_loss_type) :: loss
+
+  loss%reduction = reduction_name(mean)
+  value = loss%compute(likelihood)
+end subroutine likelihood_value
+
+subroutine matching_stacks(handle, bags, n, mixtures, mixture_count, goals, goal_count, wanted, &
+                           values, gradients)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__matching_losses, only: recipe_type
   use bind_distribution, only: recipe_at, threaded
@@ -88,7 +130,7 @@ subroutine compare_stacks(handle, bags, n, mixtures, mixture_count, goals, goal_
     call recipe%compare(n, mixtures(:, min(bag, mixture_count)), goals(:, min(bag, goal_count)), &
                         values(bag), gradient)
   end do
-end subroutine compare_stacks
+end subroutine matching_stacks
 
 subroutine energy_stacks(bags, n, prevalences, prevalence_count, q, q_count, m, m_count, wanted, &
                          values, gradients)

@@ -18,6 +18,7 @@ module athena_py__divergence
 
   type, public, extends(formula_type) :: divergence_type
     integer :: term = unknown_term
+    real(wp) :: mixture_floor = bin_floor
     real(wp) :: empty_target = 0, cushion = 0
       !! Where q is 0, the terms with roots take the first for q, and add the second to m
   contains
@@ -42,44 +43,46 @@ contains
     real(wp), intent(out) :: value(n)
     real(wp), intent(out), optional :: slope(n), curvature(n)
     type(mse_loss_type) :: square
-    real(wp) :: first, second, empty(2)
-    integer :: term, i
+    type(divergence_type) :: own  ! A copy, which the compiler knows that the loops do not change
+    real(wp) :: first, second
+    integer :: i
 
-    term = this%term
-    empty = [this%cushion, this%empty_target]
+    own%term = this%term
+    own%mixture_floor = this%mixture_floor
+    own%empty_target = this%empty_target
+    own%cushion = this%cushion
     ! The compiler makes a loop for each term and set of outputs, without the work not wanted.
-    if (term == square_term) then
+    if (own%term == square_term) then
       call square%evaluate_block(n, width, predicted, expected, scale, value, slope, curvature)
     else if (present(slope)) then
       do i = 1, n
-        call formula(term, empty, predicted(i), expected(i), value(i), first, second)
+        call formula(own, predicted(i), expected(i), value(i), first, second)
         slope(i) = scale * first
         if (present(curvature)) curvature(i) = scale * second
       end do
     else
       do i = 1, n
-        call formula(term, empty, predicted(i), expected(i), value(i), first, second)
+        call formula(own, predicted(i), expected(i), value(i), first, second)
       end do
     end if
   end subroutine evaluate_block64
 
-  pure subroutine formula(term, empty, mixture, q, loss, slope, curvature)
-    integer, value :: term
-    real(wp), intent(in) :: empty(2)
+  pure subroutine formula(this, mixture, q, loss, slope, curvature)
+    type(divergence_type), intent(in) :: this
     real(wp), value :: mixture, q
     real(wp), intent(out) :: loss, slope, curvature
     real(wp) :: m, padded_m, padded_q
 
-    m = at_least(mixture, bin_floor)
-    padded_m = merge(m + empty(1), m, q == 0)
-    padded_q = merge(empty(2), q, q == 0)
-    if (term == hellinger_term) then
+    m = at_least(mixture, this%mixture_floor)
+    padded_m = merge(m + this%cushion, m, q == 0)
+    padded_q = merge(this%empty_target, q, q == 0)
+    if (this%term == hellinger_term) then
       call hellinger(padded_m, padded_q, loss, slope, curvature)
-    else if (term == topsoe_term) then
+    else if (this%term == topsoe_term) then
       call topsoe(m, q, loss, slope, curvature)
-    else if (term == probsymm_term) then
+    else if (this%term == probsymm_term) then
       call probsymm(m, q, loss, slope, curvature)
-    else if (term == jeffreys_term) then
+    else if (this%term == jeffreys_term) then
       call jeffreys(m, q, loss, slope, curvature)
     else
       call affinity(padded_m, padded_q, loss, slope, curvature)

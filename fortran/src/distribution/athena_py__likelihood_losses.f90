@@ -166,7 +166,8 @@ contains
     if (dim /= 1 .and. dim /= 2) status = stat_bad_shape
     dim = merge(2, 1, dim == 2)
     items = size(likelihoods, 3 - dim, int64)
-    if (items == 0 .or. size(prevalence) /= max(1, size(likelihoods, dim))) status = stat_bad_shape
+    if (size(prevalence) /= size(likelihoods, dim)) status = stat_bad_shape
+    if (size(likelihoods, kind=int64) == 0) status = stat_bad_shape
     if (outside(size(prevalence, kind=int64), prevalence)) status = stat_bad_predicted
     if (present(gradient)) then
       if (size(gradient) /= size(prevalence)) status = stat_bad_shape

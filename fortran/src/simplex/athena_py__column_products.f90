@@ -9,6 +9,7 @@ module athena_py__column_products
   public :: mix, project, add_gram, project_pair
 
   integer, parameter, public :: band = 512  !! The most rows in a call
+  integer, parameter, public :: lanes = 8  !! Numbers in a cache line, and in the widest vector
 
 contains
 
@@ -115,24 +116,26 @@ contains
 
   pure subroutine add_gram(a, first, last, w, columns, gram)
     !! Adds transpose(b) diag(w) b, where b = a(:, columns), to the lower triangle of gram.
+    !! It reads `a` up to a whole number of lanes, and those further rows must be finite.
     real(wp), intent(in), contiguous :: a(:, :)
     integer(int64), intent(in) :: first, last
     real(wp), intent(in) :: w(first:last)
     integer, intent(in), contiguous :: columns(:)
     real(wp), intent(inout), contiguous :: gram(:, :)
-    real(wp) :: weighted(band + 8, 4), s(4, 4)
+    real(wp) :: weighted(band + lanes, 4), s(4, 4)
     integer :: k(4), n, count, i, j, row, column
 
     n = int(last - first + 1)
     count = size(columns)
+    weighted(n + 1:n + lanes, :) = 0
     do j = 1, count, 4
       do column = 1, 4
         weighted(:n, column) = w * a(first:last, columns(min(j + column - 1, count)))
       end do
       do i = j, count, 4
         k = columns(min(i + [0, 1, 2, 3], count))
-        call gram_block(n, a(first:, k(1)), a(first:, k(2)), a(first:, k(3)), a(first:, k(4)), &
-                        weighted, s)
+        call gram_block((n + lanes - 1) / lanes, a(first:, k(1)), a(first:, k(2)), &
+                        a(first:, k(3)), a(first:, k(4)), weighted, s)
         if (i + 3 <= count) then
           gram(i:i + 3, j:j + 3) = gram(i:i + 3, j:j + 3) + s
           cycle
@@ -147,30 +150,37 @@ contains
   end subroutine add_gram
 
   pure subroutine gram_block(n, x1, x2, x3, x4, y, s)
-    integer, intent(in) :: n
-    real(wp), intent(in) :: x1(n), x2(n), x3(n), x4(n), y(band + 8, 4)
+    !! Vectorised over the outer loop: a reduction clause would keep so many sums in memory.
+    integer, value :: n
+    real(wp), intent(in), dimension(lanes, n) :: x1, x2, x3, x4
+    real(wp), intent(in) :: y(lanes, band / lanes + 1, 4)
     real(wp), intent(out) :: s(4, 4)
     real(wp) :: s11, s21, s31, s41, s12, s22, s32, s42, s13, s23, s33, s43, s14, s24, s34, s44
-    integer :: i
+    real(wp) :: t(lanes, 4, 4)
+    integer :: i, l
 
-    s11 = 0; s21 = 0; s31 = 0; s41 = 0; s12 = 0; s22 = 0; s32 = 0; s42 = 0
-    s13 = 0; s23 = 0; s33 = 0; s43 = 0; s14 = 0; s24 = 0; s34 = 0; s44 = 0
-    !$omp simd reduction(+:s11, s21, s31, s41, s12, s22, s32, s42) &
-    !$omp reduction(+:s13, s23, s33, s43, s14, s24, s34, s44)
-    do i = 1, n
-      s11 = s11 + x1(i) * y(i, 1); s12 = s12 + x1(i) * y(i, 2)
-      s13 = s13 + x1(i) * y(i, 3); s14 = s14 + x1(i) * y(i, 4)
-      s21 = s21 + x2(i) * y(i, 1); s22 = s22 + x2(i) * y(i, 2)
-      s23 = s23 + x2(i) * y(i, 3); s24 = s24 + x2(i) * y(i, 4)
-      s31 = s31 + x3(i) * y(i, 1); s32 = s32 + x3(i) * y(i, 2)
-      s33 = s33 + x3(i) * y(i, 3); s34 = s34 + x3(i) * y(i, 4)
-      s41 = s41 + x4(i) * y(i, 1); s42 = s42 + x4(i) * y(i, 2)
-      s43 = s43 + x4(i) * y(i, 3); s44 = s44 + x4(i) * y(i, 4)
+    if (n < 1) return
+    !$omp simd
+    do l = 1, lanes
+      s11 = 0; s21 = 0; s31 = 0; s41 = 0; s12 = 0; s22 = 0; s32 = 0; s42 = 0
+      s13 = 0; s23 = 0; s33 = 0; s43 = 0; s14 = 0; s24 = 0; s34 = 0; s44 = 0
+      do i = 1, n
+        s11 = s11 + x1(l, i) * y(l, i, 1); s12 = s12 + x1(l, i) * y(l, i, 2)
+        s13 = s13 + x1(l, i) * y(l, i, 3); s14 = s14 + x1(l, i) * y(l, i, 4)
+        s21 = s21 + x2(l, i) * y(l, i, 1); s22 = s22 + x2(l, i) * y(l, i, 2)
+        s23 = s23 + x2(l, i) * y(l, i, 3); s24 = s24 + x2(l, i) * y(l, i, 4)
+        s31 = s31 + x3(l, i) * y(l, i, 1); s32 = s32 + x3(l, i) * y(l, i, 2)
+        s33 = s33 + x3(l, i) * y(l, i, 3); s34 = s34 + x3(l, i) * y(l, i, 4)
+        s41 = s41 + x4(l, i) * y(l, i, 1); s42 = s42 + x4(l, i) * y(l, i, 2)
+        s43 = s43 + x4(l, i) * y(l, i, 3); s44 = s44 + x4(l, i) * y(l, i, 4)
+      end do
+      t(l, 1, 1) = s11; t(l, 2, 1) = s21; t(l, 3, 1) = s31; t(l, 4, 1) = s41
+      t(l, 1, 2) = s12; t(l, 2, 2) = s22; t(l, 3, 2) = s32; t(l, 4, 2) = s42
+      t(l, 1, 3) = s13; t(l, 2, 3) = s23; t(l, 3, 3) = s33; t(l, 4, 3) = s43
+      t(l, 1, 4) = s14; t(l, 2, 4) = s24; t(l, 3, 4) = s34; t(l, 4, 4) = s44
     end do
-    s(:, 1) = [s11, s21, s31, s41]
-    s(:, 2) = [s12, s22, s32, s42]
-    s(:, 3) = [s13, s23, s33, s43]
-    s(:, 4) = [s14, s24, s34, s44]
+    s = ((t(1, :, :) + t(2, :, :)) + (t(3, :, :) + t(4, :, :))) &
+      + ((t(5, :, :) + t(6, :, :)) + (t(7, :, :) + t(8, :, :)))
   end subroutine gram_block
 
 end module athena_py__column_products

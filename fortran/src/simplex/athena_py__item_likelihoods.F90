@@ -1,5 +1,5 @@
 module athena_py__item_likelihoods
-  !! Likelihoods as the solver takes them: scaled so that each item's best is 1.
+  !! Likelihoods as the solver takes them: scaled so that each item's best is near 1.
   !!
   !! Only the sum of their logarithms is ever needed, and in so narrow a range eight can be
   !! multiplied without underflow. That saves seven logarithms in eight.
@@ -73,7 +73,9 @@ contains
     real(wp), intent(inout) :: constant  !! What scaling took from the summed loss
     real(wp), intent(inout) :: empty  !! The number of such items
     real(wp), parameter :: negligible = 1.0e-60_wp  ! Would only make slow subnormal products
-    real(wp) :: best(band), total, count, x
+    integer, parameter :: point = digits(1.0_wp) - 1, bias = maxexponent(1.0_wp) - 1
+    real(wp) :: best(band), x
+    integer(int64) :: power, powers, count
     integer :: n, i, k
 
     n = int(last - first + 1)
@@ -81,16 +83,17 @@ contains
     do k = 2, size(a, 2) - 1
       best(:n) = max(best(:n), a(first:last, k))
     end do
-    total = 0
+    powers = 0
     count = 0
-    !$omp simd reduction(+:total, count) private(x)
     do i = 1, n
-      count = count + merge(0.0_wp, 1.0_wp, best(i) > 0)
-      x = merge(max(best(i), tiny(x)), mass_floor, best(i) > 0)
-      total = total + ln(x)
-      best(i) = merge(1 / x, 0.0_wp, best(i) > 0)
+      ! By a power of two, read from the bits: that needs no division and no logarithm.
+      x = merge(min(max(best(i), tiny(x)), huge(x) / 4), 1.0_wp, best(i) > 0)
+      power = shiftr(transfer(x, power), point) - bias
+      powers = powers + power
+      count = count + merge(0_int64, 1_int64, best(i) > 0)
+      best(i) = merge(transfer(shiftl(bias - power, point), x), 0.0_wp, best(i) > 0)
     end do
-    constant = constant - total
+    constant = constant - powers * log(2.0_wp) - count * log(mass_floor)
     empty = empty + count
     do k = 1, size(a, 2)
       do i = 1, n

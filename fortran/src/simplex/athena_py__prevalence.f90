@@ -6,6 +6,7 @@ module athena_py__prevalence
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
   use athena_py__formula, only: not_a_number
   use athena_py__simplex_newton, only: newton_type
+  use athena_py__simplex_objective, only: point_type
   use athena_py__simplex_problem, only: energy, likelihood, problem_type
   use athena_py__status, only: stat_bad_shape, stat_no_memory, stat_ok
   implicit none (type, external)
@@ -122,8 +123,12 @@ contains
         if (stat == stat_ok) call load(batch, bag, .not. ready, problem, newton, stat)
         if (stat /= stat_ok) exit
         ready = .true.
-        if (batch%improve) call newton%minimise(problem)
-        if (.not. batch%improve) call problem%evaluate(newton%point)
+        if (batch%improve) then
+          if (problem%family == likelihood) call warm_up(problem, newton%point)
+          call newton%minimise(problem)
+        else
+          call problem%evaluate(newton%point)
+        end if
         call report(batch, bag, problem, newton)
       end do
     end do
@@ -189,6 +194,20 @@ contains
     end associate
   end subroutine load
 
+  subroutine warm_up(problem, point)
+    !! Far from the minimum, steps of EM gain as much as Newton's, and need no Hessian.
+    type(problem_type), intent(inout) :: problem
+    type(point_type), intent(inout) :: point
+    integer :: step
+
+    if (allocated(problem%quadratic)) return
+    do step = 1, min(problem%classes / 3, 4)
+      call problem%evaluate(point)
+      point%p(:) = point%p * (point%gradient / point%level)**merge(2, 1, step > 1)
+      point%p(:) = point%p / sum(point%p)
+    end do
+  end subroutine warm_up
+
   subroutine check_convexity(batch, problem, newton)
     type(batch_type), intent(inout) :: batch
     type(problem_type), intent(in) :: problem
@@ -205,8 +224,8 @@ contains
     type(batch_type), intent(inout) :: batch
     integer(int64), intent(in) :: bag
     type(problem_type), intent(inout) :: problem
-    type(newton_type), intent(in) :: newton
-    real(wp) :: mass, none(0)
+    type(newton_type), intent(inout) :: newton
+    real(wp) :: mass
 
     associate (point => newton%point, p => batch%prevalence(:, bag))
       p = point%p / problem%mass
@@ -216,12 +235,7 @@ contains
       batch%converged(bag) = point%relative_gap() <= tolerance
       batch%gap(bag) = problem%in_loss_units( &
         max(0.0_wp, maxval((point%level - point%gradient) * (problem%mass / mass))))
-      if (associated(batch%targets)) then
-        batch%loss(bag) = problem%loss_at(point, mass, &
-                                          batch%targets(:, min(bag, size(batch%targets, 2, int64))))
-      else
-        batch%loss(bag) = problem%loss_at(point, mass, none)
-      end if
+      batch%loss(bag) = problem%loss_at(point, mass)
     end associate
   end subroutine report
 

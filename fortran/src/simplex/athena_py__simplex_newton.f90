@@ -37,13 +37,18 @@ contains
   subroutine minimise(this, objective)
     class(newton_type), intent(inout) :: this
     class(objective_type), intent(inout) :: objective
-    real(wp) :: gap, last_gap, moved, last_moved
-    integer :: iteration
+    real(wp) :: gap, last_gap, moved, last_moved, best_gap, best_value
+    integer :: iteration, last_gain
+    logical :: singular
 
     call objective%evaluate(this%point)
-    gap = 1
+    singular = .false.
+    gap = 0
     moved = 0
     last_moved = 0
+    best_gap = huge(gap)
+    best_value = huge(gap)
+    last_gain = 0
     do iteration = 1, 200 + 20 * objective%classes
       last_gap = gap
       gap = this%point%relative_gap()
@@ -51,13 +56,21 @@ contains
       if (gap <= finished) then
         if (moved < 1.0e-9_wp .or. this%step%weakest > 1.0e-3_wp) exit
         if (iteration > 2 .and. moved > 0.5_wp * last_moved) exit
-      else if (gap <= settled .and. gap > 0.9_wp * last_gap) then
-        exit
       end if
+      if (gap < 0.9_wp * best_gap .or. this%point%value < best_value - noise(this%point)) then
+        best_gap = min(gap, best_gap)
+        best_value = this%point%value
+        last_gain = iteration
+      end if
+      if (iteration - last_gain > merge(3, 50, gap <= settled)) exit
       last_moved = moved
-      ! Near the end the Hessian has stopped changing, and it is the dearest part.
-      call newton_direction(this, objective, reuse=gap < 1.0e-6_wp .and. gap < 1.0e-2_wp * last_gap &
-                            .and. iteration > 1)
+      ! Near the end the Hessian has stopped changing, and with many classes it is the dearest part.
+      call newton_direction(this, objective, &
+                            reuse=gap < min(1.0e-5_wp, 1.0e-2_wp * last_gap) .and. this%step%n > 4)
+      if (this%step%flat .and. .not. objective%constant_hessian) then
+        if (objective%clip_curvature()) call newton_direction(this, objective, reuse=.false.)
+      end if
+      singular = singular .or. this%step%flat
       moved = line_search(this, objective, exact=iteration > 10)
       if (moved > 0) cycle
       if (gap <= settled) exit
@@ -67,7 +80,15 @@ contains
       if (moved == 0) exit
     end do
     call clear_dust(this, objective)
+    if (singular) call share_among_twins(this, objective)
   end subroutine minimise
+
+  pure real(wp) function noise(point)
+    !! A bound on the rounding in the value.
+    type(point_type), intent(in) :: point
+
+    noise = 64 * eps * (abs(point%value) + point%mean_scale)
+  end function noise
 
   subroutine newton_direction(this, objective, reuse)
     type(newton_type), intent(inout) :: this
@@ -130,7 +151,7 @@ contains
     if (.not. low_slope < 0) return
     flat = -merge(1.0e-3_wp, 0.3_wp, exact) * low_slope &
       + 2 * eps * sum(abs(this%d) * this%point%scale)
-    ceiling = this%point%value + 64 * eps * (abs(this%point%value) + this%point%mean_scale)
+    ceiling = this%point%value + noise(this%point)
     low = 0
     high = 1
     high_slope = 0
@@ -176,6 +197,25 @@ contains
     call objective%evaluate(this%trial)
     if (this%trial%relative_gap() <= 0.1_wp * settled) call accept(this)
   end subroutine clear_dust
+
+  subroutine share_among_twins(this, objective)
+    !! Classes that cannot be told apart get equal shares, so that none is reported as absent.
+    type(newton_type), intent(inout) :: this
+    class(objective_type), intent(inout) :: objective
+    integer :: k
+
+    associate (p => this%point%p, gradient => this%point%gradient, scale => this%point%scale)
+      do k = 1, size(p)
+        associate (twins => gradient == gradient(k) .and. scale == scale(k))
+          this%trial%p(k) = sum(p, twins) / max(1, count(twins))
+        end associate
+      end do
+      if (all(this%trial%p == p)) return
+    end associate
+    call objective%evaluate(this%trial)
+    if (this%trial%value > this%point%value + noise(this%point)) return
+    if (this%trial%relative_gap() <= max(finished, 2 * this%point%relative_gap())) call accept(this)
+  end subroutine share_among_twins
 
   subroutine accept(this)
     type(newton_type), intent(inout) :: this

@@ -6,7 +6,7 @@ module athena_py__simplex_objective
   !! A tall matrix is cut into sections by its height alone. Threads may share them, and their sums
   !! are added in order, so the bits do not depend on the threads.
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
-  use athena_py__column_products, only: add_gram, band, mix, project, project_pair
+  use athena_py__column_products, only: add_gram, band, lanes, mix, project, project_pair
   use athena_py__formula, only: formula_type
   implicit none (type, external)
   private
@@ -28,19 +28,19 @@ module athena_py__simplex_objective
     integer(int64) :: rows = 0
     class(formula_type), allocatable :: formula
     real(wp) :: weight = 1
-    real(wp), pointer, contiguous :: a(:, :) => null()  !! May have more than `rows` rows
+    real(wp), pointer, contiguous :: a(:, :) => null()  !! Padded with zeros to whole lanes
     real(wp), pointer, contiguous :: y(:) => null()  !! Absent if the formula has no use for it
     real(wp), allocatable :: quadratic(:, :), linear(:)  !! Either may be absent
     logical :: constant_hessian = .false.
     logical :: threaded = .false.  !! Whether threads are free to share the sections
     real(wp), pointer, contiguous :: curvature(:) => null()
-      !! The formula's, at the point evaluated last. For two classes `bend` holds all that is needed.
+      !! The formula's, at the point evaluated last. For two classes `bend` stands in for it.
     real(wp) :: bend = 0
     real(wp), pointer, contiguous :: sums(:, :) => null()
       !! For each section: the value, the gradient, its scale, and the bend
     real(wp), pointer, contiguous :: grams(:, :, :) => null()  !! For each section but the first
   contains
-    procedure :: evaluate, hessian, section
+    procedure :: evaluate, hessian, clip_curvature, section
   end type objective_type
 
 contains
@@ -49,6 +49,8 @@ contains
     integer(int64), intent(in) :: rows
     integer, intent(in) :: classes
 
+    sections = 1
+    if (rows < 4 * band) return
     sections = int(max(1_int64, min(rows / max(16384 / classes, 2 * band, 4 * classes), 64_int64)))
     if (sections > 2) sections = sections - mod(sections, 2)
   end function sections_for
@@ -62,10 +64,10 @@ contains
 
     first = 1
     last = this%rows
-    if (this%rows <= band) return
     sections = sections_for(this%rows, this%classes)
-    first = 8 * (this%rows * (s - 1) / (8 * sections)) + 1
-    if (s < sections) last = 8 * (this%rows * s / (8 * sections))
+    if (sections == 1) return
+    first = lanes * (this%rows * (s - 1) / (lanes * sections)) + 1
+    if (s < sections) last = lanes * (this%rows * s / (lanes * sections))
   end subroutine section
 
   subroutine evaluate(this, point)
@@ -192,6 +194,14 @@ contains
       end do
     end do
   end subroutine hessian
+
+  logical function clip_curvature(this) result(changed)
+    !! Makes the Hessian of a loss that is not convex positive semidefinite.
+    class(objective_type), intent(inout) :: this
+
+    changed = any(this%curvature(:this%rows) < 0)
+    if (changed) this%curvature(:this%rows) = max(this%curvature(:this%rows), 0.0_wp)
+  end function clip_curvature
 
   subroutine section_gram(this, s, columns, gram)
     type(objective_type), intent(in) :: this

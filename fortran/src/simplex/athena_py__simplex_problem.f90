@@ -6,7 +6,8 @@ module athena_py__simplex_problem
   use, intrinsic :: iso_c_binding, only: c_intptr_t, c_loc
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__column_products, only: band
+  use athena_py__class_losses, only: cce_loss_type, kl_div_loss_type
+  use athena_py__column_products, only: band, lanes
   use athena_py__divergence, only: divergence_type, jeffreys_term, square_term
   use athena_py__energy_loss, only: energy_loss_type
   use athena_py__formula, only: any_real, positive, traits_type, unit_interval, zero_or_one
@@ -20,7 +21,7 @@ module athena_py__simplex_problem
   private
 
   integer, parameter, public :: pointwise = 1, matching = 2, energy = 3, likelihood = 4
-  integer, parameter :: line = 8  ! Numbers in a cache line
+  real(wp), parameter :: far_below = 1.0e-100_wp  ! A floor that only keeps derivatives finite
 
   type, public, extends(objective_type) :: problem_type
     integer :: family = 0
@@ -31,8 +32,10 @@ module athena_py__simplex_problem
     type(recipe_type), private :: recipe
     class(likelihood_loss_type), allocatable, private :: likelihood_loss
     logical, private :: mean = .false.
+    real(wp), private :: epsilon = 0  !! A pointwise loss's own
     real(wp), allocatable, private :: storage(:)  !! What the pointers point into
     real(wp), pointer, contiguous, private :: offset(:) => null()  !! Taken from each row of `a`
+    real(wp), pointer, contiguous, private :: target(:) => null()  !! As it was given
   contains
     procedure :: prepare, load_matrix, load_target, in_loss_units, loss_at
   end type problem_type
@@ -46,6 +49,8 @@ contains
     integer(int64), intent(in) :: rows  !! The most that a matrix will have
     logical, intent(in) :: mean  !! Whether a pointwise loss is averaged over rows, or summed
     integer, intent(out) :: stat
+    type(cce_loss_type) :: cce
+    type(kl_div_loss_type) :: kl_div
 
     this%classes = classes
     stat = stat_ok
@@ -62,6 +67,9 @@ contains
       this%mean = mean .and. .not. this%traits%per_sample
       if (this%traits%coupled) stat = stat_bad_parameter
       allocate(this%formula, source=loss)
+      ! Beneath its floor a cross-entropy is flat, and so no longer convex.
+      this%epsilon = loss%epsilon
+      if (same_type_as(loss, cce) .or. same_type_as(loss, kl_div)) this%formula%epsilon = far_below
     class is (energy_loss_type)
       this%family = energy
       this%constant_hessian = .true.
@@ -93,6 +101,7 @@ contains
     term%term = recipe%term
     term%empty_target = merge(mass_floor, 0.0_wp, recipe%normalize)
     term%cushion = 1.0e3_wp * term%empty_target
+    if (recipe%term == jeffreys_term) term%mixture_floor = far_below
   end function solver_term
 
   subroutine reserve(this, rows, stat)
@@ -102,13 +111,13 @@ contains
     integer(int64) :: stride, n, sections, at
 
     ! Columns start on cache lines, an odd number apart, so that they do not evict each other.
-    stride = line * ior((rows + line - 1) / line, 1_int64)
+    stride = lanes * ior((rows + lanes - 1) / lanes, 1_int64)
     n = this%classes
     sections = sections_for(rows, this%classes)
-    allocate(this%storage(line + stride * (n + 3) + (2 * n + 2) * sections &
+    allocate(this%storage(lanes + stride * (n + 3) + (2 * n + 2) * sections &
                           + n * n * (sections - 1)), this%mass(n), stat=stat)
     if (stat /= 0) return
-    at = 1 + modulo(-transfer(c_loc(this%storage), 0_c_intptr_t) / 8, int(line, c_intptr_t))
+    at = 1 + modulo(-transfer(c_loc(this%storage), 0_c_intptr_t) / 8, int(lanes, c_intptr_t))
     this%sums(1:2 * n + 2, 1:sections) => this%storage(at + stride * (n + 3):)
     this%grams(1:n, 1:n, 2:sections) => this%storage(at + stride * (n + 3) + size(this%sums):)
     this%a(1:stride, 1:n) => this%storage(at:)
@@ -148,6 +157,7 @@ contains
     integer :: sections, s
 
     this%rows = rows
+    this%a(rows + 1:min(rows + lanes - 1, size(this%a, 1, int64)), :) = 0
     sections = sections_for(rows, this%classes)
     if (this%threaded .and. sections > 1) then
       !$omp parallel do default(shared)
@@ -183,7 +193,7 @@ contains
     integer(int64) :: top, bottom, first, last, height
 
     call this%section(s, top, bottom)
-    height = max(64, min(band, line * (256 / this%classes)))  ! So that a band stays in cache
+    height = max(64, min(band, lanes * (256 / this%classes)))  ! So that a band stays in cache
     this%sums(:2, s) = 0
     do first = top, bottom, height
       last = min(first + height - 1, bottom)
@@ -288,7 +298,8 @@ contains
     real(wp), intent(inout), contiguous :: x(:)
     real(wp), intent(inout) :: mass
 
-    x = max(x, recipe%target_floor * merge(mass, 1.0_wp, mass > 0 .and. mass < 1))
+    x = max(x, recipe%target_floor * merge(mass, 1.0_wp, mass > 0 .and. mass < 1), &
+            sqrt(far_below) * mass)
     if (mass > 0) mass = total_mass(size(x, kind=int64), x)
   end subroutine floor_bins
 
@@ -309,10 +320,11 @@ contains
   subroutine load_target(this, rows, target, stat)
     class(problem_type), intent(inout) :: this
     integer(int64), intent(in) :: rows
-    real(wp), intent(in) :: target(rows)
+    real(wp), intent(in), target :: target(rows)
     integer, intent(out) :: stat
     real(wp) :: mass
 
+    this%target => target
     stat = stat_bad_expected
     if (.not. within(rows, target, this%traits%expected_domain, this%family)) return
     select case (this%family)
@@ -344,23 +356,30 @@ contains
     if (this%recipe%term == square_term) in_loss_units = in_loss_units * this%unit
   end function in_loss_units
 
-  real(wp) function loss_at(this, point, mass, target) result(loss)
+  real(wp) function loss_at(this, point, mass) result(loss)
+    !! The loss as a call of it would give, with the floors that the solver left out.
+    !! A likelihood has no such floor, for it would hide all differences between tiny densities.
     class(problem_type), intent(inout) :: this
-    type(point_type), intent(in) :: point
+    type(point_type), intent(inout) :: point
     real(wp), intent(in) :: mass  !! Of the mixture
-    real(wp), intent(in), contiguous :: target(:)
     integer :: k
 
+    if (this%family == pointwise .and. this%traits%per_sample) then
+      associate (floor => (this%formula%epsilon))
+        this%formula%epsilon = this%epsilon
+        call this%evaluate(point)
+        this%formula%epsilon = floor
+      end associate
+    end if
     if (this%family /= matching) then
       loss = point%value + this%constant
     else if (this%recipe%term /= square_term) then
-      ! The loss's own value, with the floors that the solver left out.
       associate (mixture => this%curvature)
         mixture = 0
         do k = 1, this%classes
           mixture = mixture + (mass * this%unit * point%p(k)) * this%a(:this%rows, k)
         end do
-        call this%recipe%compare(this%rows, mixture, target, loss)
+        call this%recipe%compare(this%rows, mixture, this%target, loss)
       end associate
     else if (this%recipe%root) then
       loss = sqrt(point%value) * this%unit

@@ -14,6 +14,7 @@ module athena_py__simplex_step
     real(wp), allocatable :: h(:, :), g(:), scale(:), p(:)  !! The model, set by the caller
     real(wp), allocatable :: d(:)  !! The step; exactly -p for a class that it removes
     real(wp) :: weakest = 1  !! The face's smallest relative pivot
+    logical :: flat = .false.  !! Whether it met a direction without positive curvature
     integer, private :: anchor = 0, count = 0
     integer, allocatable, private :: members(:)  !! The face, less its anchor
     logical, allocatable, private :: barred(:)  !! Whether a class is in the face or may not join
@@ -41,6 +42,11 @@ contains
     real(wp) :: best, gain
     integer :: round, entering, k
 
+    this%flat = .false.
+    if (this%n == 2) then
+      call solve_pair(this)
+      return
+    end if
     call find_face(this)
     this%barred(:this%n) = .false.
     this%barred(this%members(:this%count)) = .true.
@@ -63,6 +69,19 @@ contains
       call descend(this)
     end do
   end subroutine solve
+
+  subroutine solve_pair(this)
+    !! Two classes leave one move to choose.
+    type(step_type), intent(inout) :: this
+    real(wp) :: move
+
+    this%anchor = 1
+    this%weakest = 1
+    move = (this%g(1) - this%g(2)) / max(reduced(this, 2, 2), least_pivot(this, 2))
+    move = min(max(move, -this%p(2)), this%p(1))
+    this%d(1) = -move
+    this%d(2) = move
+  end subroutine solve_pair
 
   subroutine find_face(this)
     !! Finds a face that holds its own minimum, by dropping at once all classes that would be
@@ -255,6 +274,7 @@ contains
       this%factor(j, j) = sqrt(max(pivot, least))
       this%weakest = min(this%weakest, max(pivot, least) * (8 * eps / least))
       this%z(j) = pivot - least
+      if (pivot <= least) this%flat = .true.
     end associate
     this%inverse(j) = 1 / this%factor(j, j)
   end subroutine set_pivot
