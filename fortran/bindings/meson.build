@@ -9,6 +9,7 @@ areas = [
   'distribution',
   'prevalence',
   'linear',
+  'pairwise',
 ]
 bindings = files('bind_handle.f90')
 signatures = []

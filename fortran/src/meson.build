@@ -7,6 +7,7 @@ subdir('pointwise')
 subdir('distribution')
 subdir('simplex')
 subdir('linear')
+subdir('pairwise')
 
 # Meson does not see Fortran's includes, so they are expanded by a target that names them.
 foreach template : templates

@@ -1,0 +1,123 @@
+module athena_py__bags
+  !! Means and histograms over bags of items. Bag b lists its items, counted from 0, in
+  !! members(starts(b) + 1:starts(b + 1)); none is empty. One thread sums each bag.
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real64
+  implicit none (type, external)
+  private
+  public :: bag_means, bag_histograms, find_cells
+
+  !> Entries below which waking a thread costs more than it saves.
+  integer(int64), parameter :: min_threaded = 200000
+
+contains
+
+  subroutine bag_means(features, members, starts, means)
+    real(real64), intent(in), contiguous :: features(:, 0:)  !! One item a column
+    integer(int64), intent(in), contiguous :: members(:), starts(:)
+    real(real64), intent(out), contiguous :: means(:, :)
+    integer(int64) :: b
+
+    if (size(members, kind=int64) * size(features, 1, int64) < min_threaded) then
+      do b = 1, size(means, 2, int64)
+        call mean_of(features, members(starts(b) + 1:starts(b + 1)), means(:, b))
+      end do
+    else
+      !$omp parallel do schedule(guided)
+      do b = 1, size(means, 2, int64)
+        call mean_of(features, members(starts(b) + 1:starts(b + 1)), means(:, b))
+      end do
+    end if
+  end subroutine bag_means
+
+  pure subroutine mean_of(f, members, mean)
+    real(real64), intent(in), contiguous :: f(:, 0:)
+    integer(int64), intent(in), contiguous :: members(:)
+    real(real64), intent(out), contiguous :: mean(:)
+    real(real64), allocatable :: total(:)  ! Not `mean`, whose cache line other threads write
+    integer(int64) :: n, i
+
+    n = size(members, kind=int64)
+    allocate (total(size(mean, kind=int64)), source=0.0_real64)
+    ! Eight items a pass hide the cost of starting so short a loop.
+    do i = 0, n - 8, 8
+      associate (m => members(i + 1:i + 8))
+        total = total + (((f(:, m(1)) + f(:, m(2))) + (f(:, m(3)) + f(:, m(4)))) &
+                         + ((f(:, m(5)) + f(:, m(6))) + (f(:, m(7)) + f(:, m(8)))))
+      end associate
+    end do
+    do i = n - mod(n, 8_int64) + 1, n
+      total = total + f(:, members(i))
+    end do
+    mean = total / real(n, real64)
+  end subroutine mean_of
+
+  pure subroutine find_cells(values, low, scale, edges, guesses, cells)
+    !! How many of `edges` lie at or below (value - low) * scale, for each column's low and scale.
+    real(real64), intent(in), contiguous :: values(:, :), low(:), scale(:)
+    real(real64), intent(in), contiguous :: edges(:)  !! Rising within (0, 1); the last is above 1
+    integer(int32), intent(in), contiguous :: guesses(0:)  !! The answers at even steps from 0 to 1
+    integer(int32), intent(out), contiguous :: cells(:, :)
+    real(real64) :: position
+    integer(int64) :: i, k
+    integer(int32) :: cell
+
+    do i = 1, size(values, 2, int64)
+      do k = 1, size(values, 1, int64)
+        position = (values(k, i) - low(k)) * scale(k)
+        position = min(merge(position, 0.0_real64, position > 0), 1.0_real64)
+        cell = guesses(int(position * ubound(guesses, 1)))
+        do while (position >= edges(cell + 1))
+          cell = cell + 1
+        end do
+        cells(k, i) = cell
+      end do
+    end do
+  end subroutine find_cells
+
+  subroutine bag_histograms(cells, members, starts, bounds, shares)
+    !! The share of each bag in each bin of each column. Bins of all widths are runs of cells.
+    integer(int32), intent(in), contiguous :: cells(:, 0:)  !! From `find_cells`
+    integer(int64), intent(in), contiguous :: members(:), starts(:)
+    integer(int32), intent(in), contiguous :: bounds(:, :)  !! A bin's first cell, and its last + 1
+    real(real64), intent(out), contiguous :: shares(:, :, :)  !! (bins, columns, bags)
+    integer(int64) :: b
+
+    if (size(members, kind=int64) * size(cells, 1, int64) < min_threaded) then
+      do b = 1, size(shares, 3, int64)
+        call histograms_of(cells, members(starts(b) + 1:starts(b + 1)), bounds, shares(:, :, b))
+      end do
+    else
+      !$omp parallel do schedule(guided)
+      do b = 1, size(shares, 3, int64)
+        call histograms_of(cells, members(starts(b) + 1:starts(b + 1)), bounds, shares(:, :, b))
+      end do
+    end if
+  end subroutine bag_histograms
+
+  pure subroutine histograms_of(cells, members, bounds, shares)
+    integer(int32), intent(in), contiguous :: cells(:, 0:), bounds(:, :)
+    integer(int64), intent(in), contiguous :: members(:)
+    real(real64), intent(out), contiguous :: shares(:, :)
+    integer(int64), allocatable :: below(:, :)
+    integer(int64) :: i, k
+    integer :: cell
+
+    allocate (below(0:maxval(bounds), size(cells, 1, int64)), source=0_int64)
+    do i = 1, size(members, kind=int64)
+      do k = 1, size(cells, 1, int64)
+        cell = cells(k, members(i)) + 1
+        below(cell, k) = below(cell, k) + 1
+      end do
+    end do
+    do k = 1, size(cells, 1, int64)
+      do cell = 1, ubound(below, 1)
+        below(cell, k) = below(cell, k) + below(cell - 1, k)
+      end do
+      do i = 1, size(bounds, 2, int64)
+        shares(i, k) = real(below(bounds(2, i), k) - below(bounds(1, i), k), real64) &
+                       / real(size(members, kind=int64), real64)
+      end do
+    end do
+  end subroutine histograms_of
+
+end module athena_py__bags

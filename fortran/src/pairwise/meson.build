@@ -1,0 +1,1 @@
+sources += files('athena_py__bags.f90', 'athena_py__pairwise.f90')
