@@ -45,3 +45,25 @@ subroutine count_bags(cells, members, starts, bounds, shares, width, n, total, b
 
   call bag_histograms(cells, members, starts, bounds, shares)
 end subroutine count_bags
+
+subroutine draw_bags(members, starts, seeds, drawn, bags, draws)
+  use, intrinsic :: iso_fortran_env, only: int64
+  use athena_py__bags, only: draw_members, lanes
+  implicit none (type, external)
+  integer(int64), intent(in) :: bags, draws, starts(bags + 1), seeds(lanes, bags)
+  integer(int64), intent(in) :: members(starts(bags + 1))
+  integer(int64), intent(out) :: drawn(draws * starts(bags + 1))
+
+  call draw_members(members, starts, seeds, draws, drawn)
+end subroutine draw_bags
+
+subroutine find_improper(posteriors, tolerance, classes, n, first)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__bags, only: first_improper
+  implicit none (type, external)
+  integer(int64), intent(in) :: classes, n
+  real(real64), intent(in) :: posteriors(classes, n), tolerance
+  integer(int64), intent(out) :: first
+
+  first = first_improper(posteriors, tolerance)
+end subroutine find_improper

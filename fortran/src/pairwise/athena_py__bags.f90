@@ -1,11 +1,13 @@
 module athena_py__bags
-  !! Means and histograms over bags of items. Bag b lists its items, counted from 0, in
+  !! Means, histograms and resamples of bags. Bag b lists its items, counted from 0, in
   !! members(starts(b) + 1:starts(b + 1)); none is empty. One thread sums each bag.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real64
   implicit none (type, external)
   private
-  public :: bag_means, bag_histograms, find_cells
+  public :: bag_means, bag_histograms, draw_members, find_cells, first_improper
 
+  !> Independent random streams, which fill a vector.
+  integer, parameter, public :: lanes = 16
   !> Entries below which waking a thread costs more than it saves.
   integer(int64), parameter :: min_threaded = 200000
 
@@ -50,6 +52,72 @@ contains
     end do
     mean = total / real(n, real64)
   end subroutine mean_of
+
+  subroutine draw_members(members, starts, seeds, draws, drawn)
+    !! Resamples each bag `draws` times with replacement. A bag's resamples lie side by side.
+    integer(int64), intent(in), contiguous :: members(:), starts(:)
+    integer(int64), intent(in), contiguous :: seeds(:, :)  !! (lanes, bags); random and not zero
+    integer(int64), intent(in) :: draws
+    integer(int64), intent(out), contiguous :: drawn(:)
+    integer(int64) :: b
+
+    if (size(drawn, kind=int64) < min_threaded) then
+      do b = 1, size(seeds, 2, int64)
+        call draw(members(starts(b) + 1:starts(b + 1)), seeds(:, b), &
+                  drawn(draws * starts(b) + 1:draws * starts(b + 1)))
+      end do
+    else
+      !$omp parallel do schedule(dynamic)
+      do b = 1, size(seeds, 2, int64)
+        call draw(members(starts(b) + 1:starts(b + 1)), seeds(:, b), &
+                  drawn(draws * starts(b) + 1:draws * starts(b + 1)))
+      end do
+    end if
+  end subroutine draw_members
+
+  pure subroutine draw(members, seeds, drawn)
+    !! Marsaglia's xorshift needs no product that could overflow. NumPy's generator would take
+    !! longer over these draws than the rest of a bootstrap.
+    integer(int64), intent(in), contiguous :: members(0:)
+    integer(int64), intent(in) :: seeds(lanes)
+    integer(int64), intent(out), contiguous :: drawn(:)
+    integer(int64) :: state(lanes), picks(lanes), first, i
+    real(real64) :: step
+
+    state = seeds
+    step = real(size(members, kind=int64), real64) * 0.5_real64**52
+    do first = 0, size(drawn, kind=int64) - 1, lanes
+      !$omp simd
+      do i = 1, lanes
+        state(i) = ieor(state(i), shiftl(state(i), 13))
+        state(i) = ieor(state(i), shiftr(state(i), 7))
+        state(i) = ieor(state(i), shiftl(state(i), 17))
+        picks(i) = int(real(shiftr(state(i), 12), real64) * step, int64)
+      end do
+      do i = 1, min(int(lanes, int64), size(drawn, kind=int64) - first)
+        drawn(first + i) = members(picks(i))
+      end do
+    end do
+  end subroutine draw
+
+  pure integer(int64) function first_improper(posteriors, tolerance) result(first)
+    !! The first column with a negative or NaN entry, or a sum not near 1; 0 if there is none.
+    real(real64), intent(in), contiguous :: posteriors(:, :)
+    real(real64), intent(in) :: tolerance
+    real(real64) :: total
+    integer(int64) :: k
+
+    do first = 1, size(posteriors, 2, int64)
+      total = 0
+      !$omp simd reduction(+:total)
+      do k = 1, size(posteriors, 1, int64)
+        ! A negative entry counts as 2, which no proper column can hold.
+        total = total + merge(2.0_real64, posteriors(k, first), posteriors(k, first) < 0)
+      end do
+      if (.not. abs(total - 1) <= tolerance) return
+    end do
+    first = 0
+  end function first_improper
 
   pure subroutine find_cells(values, low, scale, edges, guesses, cells)
     !! How many of `edges` lie at or below (value - low) * scale, for each column's low and scale.

@@ -1,0 +1,231 @@
+"""Quantifiers composed of a representation, a loss and a solver."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from athena_py._arrays import Array
+from athena_py.losses import (
+    EnergyLoss,
+    LeastSquaresLoss,
+    RegularizedMixtureNLLLoss,
+    get_loss,
+)
+from athena_py.losses._base import non_negative
+from athena_py.prevalence import PrevalenceResult, solve_prevalence
+from athena_py.quantify._bags import Bags, batches, rows_of
+from athena_py.quantify._base import BaseQuantifier, join
+from athena_py.quantify._checks import whole_number
+from athena_py.quantify._densities import LikelihoodRepresentation, PosteriorRatioRepresentation
+from athena_py.quantify._representations import DistanceRepresentation, Representation
+from athena_py.quantify._sources import Source, make_source
+
+
+class Parts(NamedTuple):
+    representation: Any
+    loss: Any
+    solver: str
+
+
+class _ComposeQuantifier(BaseQuantifier):
+    # What a named method has, unless it offers the argument.
+    estimator: Any = "passthrough"
+    cv: Any = 5
+
+    def _parts(self) -> Parts:
+        raise NotImplementedError
+
+    def _fit(self, items: Any, y: Array) -> None:
+        representation, loss, self._solver = self._parts()
+        self._loss = get_loss(loss)
+        # Kept for intervals. Sorting also copies them, so the caller may reuse X.
+        order = Bags.by_class(y).members
+        self._training = items[order]
+        self.representation_ = clone(representation).fit(self._training, y[order])
+
+    def _transform(self, items: Any) -> Any:
+        features = self.representation_.transform(items)
+        if np.ndim(features) != 2 or np.shape(features)[0] != items.shape[0]:
+            raise ValueError(
+                f"representation.transform must return one row for each of the {items.shape[0]} "
+                f"items, but returned the shape {np.shape(features)}"
+            )
+        return features
+
+    def _representation(self, kind: type) -> Any:
+        representation = self._parts().representation
+        if not isinstance(representation, kind):
+            raise TypeError(f"representation must be a {kind.__name__}, not {representation!r}")
+        return representation
+
+
+class LinearComposeQuantifier(_ComposeQuantifier):
+    """Finds the mixture of the classes' representations that best matches the bag's.
+
+    Args:
+        representation: A `Representation`.
+        estimator: A classifier to train, a `FrozenEstimator`, "precomputed" if X holds posteriors,
+            or "passthrough" to represent X itself. The default is logistic regression.
+        loss: A loss, its name, or any function of (mixture, target).
+        solver: As in `solve_prevalence`.
+        cv: The folds that give held-out posteriors: their number, or a splitter.
+        ridge: Adds `ridge * sum((p - 1 / classes) ** 2)` to a least-squares or energy loss.
+    """
+
+    ridge: float = 0.0
+
+    def __init__(
+        self,
+        representation: Representation,
+        estimator: Any = None,
+        *,
+        loss: Any,
+        solver: str = "auto",
+        cv: Any = 5,
+        ridge: float = 0.0,
+    ) -> None:
+        self.representation, self.estimator, self.loss = representation, estimator, loss
+        self.solver, self.cv, self.ridge = solver, cv, ridge
+
+    def _parts(self) -> Parts:
+        return Parts(self.representation, self.loss, self.solver)
+
+    def _new_source(self) -> Source:
+        hard = self._representation(Representation).hard
+        return make_source(self.estimator, self.cv, "held-out", hard)
+
+    def _fit(self, items: Any, y: Array) -> None:
+        super()._fit(items, y)
+        self._energy = isinstance(self._loss, EnergyLoss)
+        if self._energy and not isinstance(self.representation_, DistanceRepresentation):
+            raise ValueError("the energy loss needs a DistanceRepresentation")
+        self._ridge = non_negative("ridge", self.ridge)
+        if self._ridge and not (self._energy or isinstance(self._loss, LeastSquaresLoss)):
+            raise ValueError(f"ridge needs a least-squares or energy loss, not {self._loss!r}")
+        classes = Bags.of_sizes(np.arange(len(y)), self._counts)
+        self.matrix_ = rows_of(self.representation_._class_means(self._training, classes).T)
+        self._system = self._prepare(self.matrix_)
+
+    def _prepare(self, matrix: Array) -> Array:
+        """What the solver is given for a matrix, or a stack of them, of features by classes."""
+        if not self._ridge:
+            return matrix
+        identity = np.eye(matrix.shape[-1])
+        if self._energy:
+            return matrix + self._ridge * (1 - identity)  # The same penalty, less a constant
+        rows = np.broadcast_to(identity, matrix.shape[:-2] + identity.shape)
+        return np.concatenate((matrix, np.sqrt(self._ridge) * rows), axis=-2)
+
+    def _match(self, system: Array, targets: Array) -> PrevalenceResult:
+        if self._ridge and not self._energy:
+            classes = system.shape[-1]
+            uniform = np.full((len(targets), classes), np.sqrt(self._ridge) / classes)
+            targets = np.hstack((targets, uniform))
+        return solve_prevalence(self._loss, system, targets, solver=self._solver)
+
+    def _numbers_per_bag(self) -> int:
+        return len(self.matrix_)
+
+    def _solve(self, features: Any, bags: Bags) -> PrevalenceResult:
+        average = self.representation_._average
+        runs = batches(len(bags), self._numbers_per_bag())
+        return join(self._match(self._system, average(features, bags[run])) for run in runs)
+
+    def _bootstrap(
+        self, items: Any, estimate: Array, count: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        # The features stay as fitted: any fixed features give a consistent estimate, so their own
+        # noise is of second order beside that of the means.
+        average = self.representation_._average
+        features, training = self._transform(items), self._transform(self._training)
+        for bags, classes in self._resamples(items.shape[0], count, self.matrix_.size, rng):
+            targets = average(features, bags)
+            matrices = average(training, classes).reshape(len(estimate), len(bags), -1)
+            matrices = matrices.transpose(1, 2, 0)
+            if self._energy:
+                # Its matrix must stay symmetric, so the target takes the change instead.
+                targets -= (matrices - self.matrix_) @ estimate
+                yield self._match(self._system, np.maximum(targets, 0)).prevalence
+            else:
+                yield self._match(self._prepare(matrices), targets).prevalence
+
+
+class LikelihoodComposeQuantifier(_ComposeQuantifier):
+    """Finds the mixture of the classes' densities under which the bag is most likely.
+
+    Args:
+        representation: A `LikelihoodRepresentation`; by default, posteriors over priors.
+        estimator: As in `LinearComposeQuantifier`.
+        tau_0: For ordinal classes, the penalty on differences between neighbours in `classes_`.
+        tau_1: The penalty on second differences.
+        solver: As in `solve_prevalence`.
+        cv: The folds that give held-out posteriors: their number, or a splitter.
+        prior_count: Adds this many items of each class, known for certain, to every bag.
+    """
+
+    prior_count: int = 0
+
+    def __init__(
+        self,
+        representation: LikelihoodRepresentation | None = None,
+        estimator: Any = None,
+        *,
+        tau_0: float = 0.0,
+        tau_1: float = 0.0,
+        solver: str = "auto",
+        cv: Any = 5,
+        prior_count: int = 0,
+    ) -> None:
+        self.representation, self.estimator = representation, estimator
+        self.tau_0, self.tau_1 = tau_0, tau_1
+        self.solver, self.cv, self.prior_count = solver, cv, prior_count
+
+    def _parts(self) -> Parts:
+        loss = RegularizedMixtureNLLLoss(tau_0=self.tau_0, tau_1=self.tau_1)
+        return Parts(self.representation or PosteriorRatioRepresentation(), loss, self.solver)
+
+    def _new_source(self) -> Source:
+        held_out = self._representation(LikelihoodRepresentation).held_out
+        return make_source(self.estimator, self.cv, "held-out" if held_out else "any", hard=False)
+
+    def _fit(self, items: Any, y: Array) -> None:
+        super()._fit(items, y)
+        repeats = whole_number("prior_count", self.prior_count, least=0)
+        self._known = np.repeat(np.eye(len(self._counts)), repeats, axis=0)
+
+    def _transform(self, items: Any) -> Array:
+        return _informative(rows_of(super()._transform(items)))
+
+    def _maximise(self, likelihoods: Any) -> PrevalenceResult:
+        """Takes a stack of matrices of items by classes, or a list of them."""
+        if len(self._known):
+            likelihoods = [np.concatenate((bag, self._known)) for bag in likelihoods]
+        return solve_prevalence(self._loss, likelihoods, solver=self._solver)
+
+    def _solve(self, features: Array, bags: Bags) -> PrevalenceResult:
+        def gather(some: Bags) -> Any:
+            rows, sizes = features.take(some.members, axis=0), some.sizes
+            if sizes.min() == sizes.max():
+                return rows.reshape(len(some), -1, rows.shape[1])
+            return np.split(rows, some.starts[1:-1])
+
+        runs = batches(len(bags), (int(bags.sizes.max()) + len(self._known)) * features.shape[1])
+        return join(self._maximise(gather(bags[run])) for run in runs)
+
+    def _bootstrap(
+        self, items: Any, estimate: Array, count: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        size, y = items.shape[0], np.repeat(np.arange(len(estimate)), self._counts)
+        refit = self.representation_._refitter(items, self._training, y)
+        for bags, classes in self._resamples(size, count, size * len(estimate), rng):
+            rows = np.arange(len(bags))[:, None], bags.members.reshape(-1, size)
+            yield self._maximise(_informative(refit(classes, rng)[rows])).prevalence
+
+
+def _informative(likelihoods: Array) -> Array:
+    """An item that no class could have given, as under a kernel of bounded reach, favours none."""
+    if (impossible := np.einsum("...k->...", likelihoods) == 0).any():
+        return np.where(impossible[..., None], 1.0, likelihoods)
+    return likelihoods
