@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -13,18 +13,10 @@ from athena_py._arrays import Array
 from athena_py._ranks import Ranks
 from athena_py.losses._base import fraction
 from athena_py.prevalence import PrevalenceResult
+from athena_py.prevalence._result import join
 from athena_py.quantify._bags import Bags, batches
 from athena_py.quantify._checks import read_labels, whole_number
 from athena_py.quantify._sources import Source, count_rows
-
-FIELDS = ("prevalence", "loss", "gap", "converged")
-
-
-def join(results: Iterable[PrevalenceResult]) -> PrevalenceResult:
-    parts = list(results)
-    if len(parts) == 1:
-        return parts[0]
-    return PrevalenceResult(*(np.concatenate([getattr(p, name) for p in parts]) for name in FIELDS))
 
 
 class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
@@ -100,7 +92,7 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
             if share := ranks.share(len(bags)):
                 rows, own = bags[share.start : share.stop].compact(count)
                 result = self._solve(self._transform(self._source.items(X, rows)), own)
-            return join(part for part in ranks.gather(result) if part is not None)
+            return join([part for part in ranks.gather(result) if part is not None])
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, n_resamples: int = 500, random_state: Any = 0

@@ -15,8 +15,9 @@ from athena_py.losses import (
 )
 from athena_py.losses._base import non_negative
 from athena_py.prevalence import PrevalenceResult, solve_prevalence
+from athena_py.prevalence._result import join
 from athena_py.quantify._bags import Bags, batches, rows_of
-from athena_py.quantify._base import BaseQuantifier, join
+from athena_py.quantify._base import BaseQuantifier
 from athena_py.quantify._checks import whole_number
 from athena_py.quantify._densities import LikelihoodRepresentation, PosteriorRatioRepresentation
 from athena_py.quantify._representations import DistanceRepresentation, Representation
@@ -131,7 +132,7 @@ class LinearComposeQuantifier(_ComposeQuantifier):
     def _solve(self, features: Any, bags: Bags) -> PrevalenceResult:
         average = self.representation_._average
         runs = batches(len(bags), self._numbers_per_bag())
-        return join(self._match(self._system, average(features, bags[run])) for run in runs)
+        return join([self._match(self._system, average(features, bags[run])) for run in runs])
 
     def _bootstrap(
         self, items: Any, estimate: Array, count: int, rng: np.random.Generator
@@ -196,7 +197,7 @@ class LikelihoodComposeQuantifier(_ComposeQuantifier):
         self._known = np.repeat(np.eye(len(self._counts)), repeats, axis=0)
 
     def _transform(self, items: Any) -> Array:
-        return _informative(rows_of(super()._transform(items)))
+        return rows_of(super()._transform(items))
 
     def _maximise(self, likelihoods: Any) -> PrevalenceResult:
         """Takes a stack of matrices of items by classes, or a list of them."""
@@ -212,7 +213,7 @@ class LikelihoodComposeQuantifier(_ComposeQuantifier):
             return np.split(rows, some.starts[1:-1])
 
         runs = batches(len(bags), (int(bags.sizes.max()) + len(self._known)) * features.shape[1])
-        return join(self._maximise(gather(bags[run])) for run in runs)
+        return join([self._maximise(gather(bags[run])) for run in runs])
 
     def _bootstrap(
         self, items: Any, estimate: Array, count: int, rng: np.random.Generator
@@ -221,11 +222,4 @@ class LikelihoodComposeQuantifier(_ComposeQuantifier):
         refit = self.representation_._refitter(items, self._training, y)
         for bags, classes in self._resamples(size, count, size * len(estimate), rng):
             rows = np.arange(len(bags))[:, None], bags.members.reshape(-1, size)
-            yield self._maximise(_informative(refit(classes, rng)[rows])).prevalence
-
-
-def _informative(likelihoods: Array) -> Array:
-    """An item that no class could have given, as under a kernel of bounded reach, favours none."""
-    if (impossible := np.einsum("...k->...", likelihoods) == 0).any():
-        return np.where(impossible[..., None], 1.0, likelihoods)
-    return likelihoods
+            yield self._maximise(refit(classes, rng)[rows]).prevalence

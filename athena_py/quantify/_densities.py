@@ -23,8 +23,8 @@ Refit = Callable[[Bags, np.random.Generator], Array]
 
 #: scikit-learn's density kernels, as a distance, a profile, and its rate for a bandwidth of 1.
 KERNELS = {
-    "gaussian": (Distance.sqeuclidean, Profile.decay, 0.5),
-    "exponential": (Distance.euclidean, Profile.decay, 1.0),
+    "gaussian": (Distance.sqeuclidean, Profile.exponential, 0.5),
+    "exponential": (Distance.euclidean, Profile.exponential, 1.0),
     "epanechnikov": (Distance.sqeuclidean, Profile.ramp, 1.0),
     "linear": (Distance.euclidean, Profile.ramp, 1.0),
     "tophat": (Distance.euclidean, Profile.step, 1.0),

@@ -12,9 +12,9 @@ from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.quantify._bags import Bags, batches, rows_of
 
-# Both match the constants of athena_py__pairwise.f90.
+# Both match the constants of athena_py__pairwise.F90.
 Distance = IntEnum("Distance", ["sqeuclidean", "euclidean", "manhattan"])
-Profile = IntEnum("Profile", ["identity", "decay", "ramp", "step"])
+Profile = IntEnum("Profile", ["identity", "exponential", "ramp", "step"])
 
 #: Beyond this many bags an item, it is quicker to compute each pair once and then add them up.
 MAX_REPEATS = 3

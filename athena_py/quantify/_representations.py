@@ -159,7 +159,7 @@ class KernelMeanRepresentation(_PairwiseRepresentation):
             **({} if callable(self.kernel) else options),
         )
         distance = {"rbf": Distance.sqeuclidean, "laplacian": Distance.manhattan}.get(self.kernel)
-        return Pairs(distance, Profile.decay, self.gamma_) if distance else None, table
+        return Pairs(distance, Profile.exponential, self.gamma_) if distance else None, table
 
     def fit(self, items: Any, y: Array) -> Self:
         super().fit(items, y)

@@ -1,1 +1,2 @@
-sources += files('athena_py__bags.f90', 'athena_py__pairwise.f90')
+sources += files('athena_py__bags.f90')
+templates += [[files('athena_py__pairwise.F90'), files('../pointwise/numerics.inc')]]

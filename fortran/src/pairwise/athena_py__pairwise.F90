@@ -1,13 +1,14 @@
 module athena_py__pairwise
   !! Means of a distance or kernel between points and groups of items, without storing the pairs.
-  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   implicit none (type, external)
   private
   public :: pair_function_type, pairwise_means
 
+  integer, parameter :: wp = real64
   integer, parameter, public :: squared = 1, euclidean = 2, manhattan = 3
   !> What is made of a distance d: d, exp(-rate d), max(0, 1 - rate d), or 1 where rate d < 1.
-  integer, parameter, public :: identity = 1, decay = 2, ramp = 3, step = 4
+  integer, parameter, public :: identity = 1, exponential = 2, ramp = 3, step = 4
 
   !> A tile of points by items stays in the level 1 cache.
   integer, parameter :: tile_points = 32, tile_items = 64
@@ -68,7 +69,7 @@ contains
     end do
     shift = 0
     call sweep(pair, panel, items, starts, shift, means(first:last, :), nearest)
-    if (pair%profile == decay .and. any(pair%rate * nearest > faint)) then
+    if (pair%profile == exponential .and. any(pair%rate * nearest > faint)) then
       shift = merge(nearest, 0.0_real64, pair%rate * nearest > faint)
       call sweep(pair, panel, items, starts, shift, means(first:last, :), nearest)
     end if
@@ -79,9 +80,9 @@ contains
     type(pair_function_type), intent(in) :: pair
     real(real64), intent(in), contiguous :: panel(:, :), items(:, :)
     integer(int64), intent(in) :: starts(:)
-    real(real64), intent(in) :: shift(tile_points)  !! Taken from each distance before a decay
+    real(real64), intent(in) :: shift(tile_points)  !! Taken from each distance in an exponential
     real(real64), intent(inout) :: means(:, :)
-    real(real64), intent(out) :: nearest(tile_points)  !! Found for a decay only
+    real(real64), intent(out) :: nearest(tile_points)  !! Found for an exponential only
     real(real64) :: tile(tile_points, tile_items), total(tile_points)
     integer(int64) :: offset, group
     integer :: m, j
@@ -170,17 +171,15 @@ contains
     integer, intent(in) :: m
     real(real64), intent(in) :: shift(tile_points)
     real(real64), intent(inout) :: tile(tile_points, m), nearest(tile_points)
-    real(real64) :: halvings
     integer :: i, j
 
     select case (pair%profile)
-    case (decay)
-      halvings = pair%rate / log(2.0_real64)
+    case (exponential)
       do j = 1, m
         !$omp simd
         do i = 1, tile_points
           nearest(i) = min(nearest(i), tile(i, j))
-          tile(i, j) = half_power(halvings * (tile(i, j) - shift(i)))
+          tile(i, j) = decay(pair%rate * (shift(i) - tile(i, j)))
         end do
       end do
     case (ramp)
@@ -192,26 +191,6 @@ contains
     end select
   end subroutine apply_profile
 
-  elemental real(real64) function half_power(x)
-    !! 2**(-x) for x >= 0, to 1e-14, and 0 from x = 1023. It is inlined, which a vector library's
-    !! exp cannot be, and does not slow down where it underflows.
-    real(real64), intent(in) :: x
-    integer, parameter :: terms = 11
-    !> Subtracting from this rounds x, and leaves the exponent bits of 2**(-x) in the lowest places.
-    real(real64), parameter :: rounder = 1.5_real64 * 2.0_real64**52 + 1023
-    integer :: k
-    real(real64), parameter :: series(0:terms) = &
-      [(log(2.0_real64)**k / gamma(k + 1.0_real64), k=0, terms)]
-    real(real64) :: bounded, rounded, rest
-
-    bounded = min(x, 1023.0_real64)
-    rounded = rounder - bounded
-    rest = (rounder - rounded) - bounded
-    half_power = series(terms)
-    do k = terms - 1, 0, -1
-      half_power = half_power * rest + series(k)
-    end do
-    half_power = half_power * transfer(shiftl(transfer(rounded, 0_int64), 52), rounded)
-  end function half_power
+#include "../pointwise/numerics.inc"
 
 end module athena_py__pairwise
