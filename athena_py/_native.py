@@ -15,6 +15,7 @@ _FEATURES_NEEDED = {
     "avx512": (*_X86_64_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
 }
 _OMP_PAUSE_SOFT = 1
+_SPINS_BEFORE_SLEEP = "2000"  # About 50 µs: twice what it costs to wake a thread
 
 #: The builds that are installed and that this processor can run, slowest first.
 available_isas = [
@@ -34,7 +35,21 @@ if isa not in available_isas:
         f"ATHENA_PY_ISA is {isa!r}, but this machine can run only: {', '.join(available_isas)}"
     )
 
-kernels: Any = importlib.import_module(f"athena_py._kernels_{isa}")
+
+def _load_kernels() -> Any:
+    # By default libgomp's threads spin for milliseconds while they wait. That stalls every call
+    # that has to share a core, with another process or with BLAS's threads. It reads this once.
+    ours = not os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}
+    if ours:
+        os.environ["GOMP_SPINCOUNT"] = _SPINS_BEFORE_SLEEP
+    try:
+        return importlib.import_module(f"athena_py._kernels_{isa}")
+    finally:
+        if ours:
+            del os.environ["GOMP_SPINCOUNT"]
+
+
+kernels = _load_kernels()
 
 
 class Handle(int):

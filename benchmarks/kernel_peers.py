@@ -128,6 +128,11 @@ def numpy_bce(p, y):
     return scaled(-np.log(np.abs(signed)).sum(), np.reciprocal(signed, out=signed))
 
 
+def numpy_bce_soft(p, y):
+    q = 1 - p
+    return scaled(-y.dot(np.log(p)) - (1 - y).dot(np.log(q)), (p - y) / (p * q))
+
+
 def numpy_bce_logits(z, y):
     grown = 1 + np.exp(-z)
     return scaled(np.log(grown).sum() + z.sum() - z.dot(y), 1 / grown - y)
@@ -166,7 +171,7 @@ def numpy_cce(p, labels):
 
 def numpy_cce_logits(z, labels):
     at = at_labels(z, labels)
-    shifted = z - z.max(axis=1, keepdims=True)
+    shifted = np.subtract(z, z.max(axis=1, keepdims=True), order="C")
     chosen = shifted.take(at).sum()
     odds = np.exp(shifted, out=shifted)
     totals = odds @ np.ones(z.shape[1], z.dtype)
@@ -250,7 +255,8 @@ def jitted(function, *arrays):
 def peers_for(name, p, y):
     """Calls that return (mean loss, gradient), with their tensors made beforehand."""
     peers = {"JAX": jitted(jax.value_and_grad(lambda p, y: JAX[name](p, y).mean()), p, y)}
-    if function := globals().get("numpy_" + name.replace(" ", "_")):
+    soft = " soft" if name == "bce" and y[0] % 1 else ""
+    if function := globals().get(f"numpy {name}{soft}".replace(" ", "_")):
         peers["NumPy"] = lambda: function(p, y)
     if name in TORCH:
         tensor, target = torch.from_numpy(p).requires_grad_(), torch.from_numpy(y)

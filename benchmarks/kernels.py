@@ -3,6 +3,7 @@
 import statistics
 import tracemalloc
 
+import athena_py  # isort: skip  # noqa: F401  Before PyTorch, which shares its OpenMP runtime
 import numpy as np
 from harness import duration, race, record, wanted
 from kernel_peers import LOSSES, agree, make_data, peers_for

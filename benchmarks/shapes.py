@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import partial
 
+import athena_py  # isort: skip  # noqa: F401  Before PyTorch, which shares its OpenMP runtime
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -113,7 +113,7 @@ class CurveProblem:
 
 
 class Point:
-    """Parameters and their loss; on demand, their Gauss-Newton step and whether they are a minimum."""
+    """Parameters and their loss; on demand, their next step and whether they are a minimum."""
 
     def __init__(self, problem: CurveProblem, loss: PointwiseLoss, params: Array) -> None:
         self.problem, self.loss, self.params = problem, loss, params

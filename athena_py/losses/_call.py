@@ -11,13 +11,14 @@ from athena_py._native import Handle, kernels
 REDUCTIONS = {"mean": 1, "sum": 2, "none": 3}
 _BAD_PARAMETER, _BAD_WEIGHT, _BAD_WEIGHT_SUM, _BAD_PREDICTED, _BAD_EXPECTED = 2, 4, 5, 6, 7
 _NO_MEMORY = 8
+_MOST_COPIED = 1000  # Entries of a strided vector that are quicker to copy than to describe
 _DOMAINS = ("real", "between 0 and 1", "at least 0", "above 0", "0 or 1")
 
 
 class Call:
-    """The arguments of a pointwise loss, as contiguous arrays of one precision."""
+    """The arguments of a pointwise loss, as arrays of one precision that Fortran can read."""
 
-    __slots__ = ("expected", "labelled", "predicted", "samples", "weights")
+    __slots__ = ("expected", "labelled", "predicted", "samples", "stepped", "weights")
 
     def __init__(
         self, predicted: Any, expected: Any, weights: Any, per_sample: bool, classifies: bool
@@ -32,14 +33,16 @@ class Call:
             raise ValueError(_mismatch(shape, expected.shape, per_sample))
 
         dtype = working_dtype(predicted)
+        self.stepped = len(shape) == 1 and shape[0] > _MOST_COPIED and not per_sample
+        lay_out = _steppable if self.stepped else contiguous
         if self.labelled:
             expected = _as_labels(expected)
         else:
             keeps_precision = kind == "b" or (classifies and kind != "f")
             if not keeps_precision and working_dtype(expected) is FLOAT64:
                 dtype = FLOAT64
-            expected = contiguous(expected, dtype)
-        self.predicted, self.expected = contiguous(predicted, dtype), expected
+            expected = lay_out(expected, dtype)
+        self.predicted, self.expected = lay_out(predicted, dtype), expected
         if len(shape) > 2:
             self.expected = np.asarray(expected, order=self.order)
 
@@ -83,14 +86,19 @@ class Call:
         self, handle: Handle, reduction: str, values: Array, gradient: Array, hessian: Array
     ) -> float:
         """Fill the outputs that are not ABSENT, and return the reduced loss."""
+        predicted, step1, expected, step2 = self.predicted, 1, self.expected, 1
+        if self.stepped:
+            (predicted, step1), (expected, step2) = _span(predicted), _span(expected)
         total, stat, element, sample = kernels.apply_loss(
             handle,
             REDUCTIONS[reduction],
             self.predicted.size // self.samples,
             self.samples,
             self.labelled,
-            self.predicted,
-            self.expected,
+            predicted,
+            step1,
+            expected,
+            step2,
             self.weights,
             values,
             gradient,
@@ -128,6 +136,19 @@ class Call:
         domain = _DOMAINS[kernels.get_domains(handle)[which]]
         hint = "" if which else "; is it a logit rather than a probability?"
         raise ValueError(f"{entry_name(name, index)} is {array[index]}, but must be {domain}{hint}")
+
+
+def _steppable(vector: Array, dtype: np.dtype[Any]) -> Array:
+    """A vector such as a table's column is read where it lies."""
+    step = vector.strides[0]
+    if vector.dtype == dtype and vector.flags.aligned and step > 0 and step % dtype.itemsize == 0:
+        return vector
+    return contiguous(vector, dtype)
+
+
+def _span(vector: Array) -> tuple[Array, int]:
+    """A contiguous view of its first entry, for f2py, and the step between its entries."""
+    return vector[:1], vector.strides[0] // vector.itemsize
 
 
 def _as_labels(labels: Array) -> Array:

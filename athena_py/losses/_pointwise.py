@@ -62,7 +62,7 @@ class PointwiseLoss(BaseLoss):
     ) -> Any:
         """Return the loss: a NumPy scalar, or an array under `reduction="none"`.
 
-        With an MPI communicator as `comm`, each rank passes its own samples and gets the loss of all.
+        With an MPI `comm`, each rank passes its own samples and gets the loss of all.
         """
         if comm is not None:
             return sharded_value(self, predicted, expected, sample_weight, comm)

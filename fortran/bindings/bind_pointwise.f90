@@ -104,16 +104,16 @@ subroutine get_domains(handle, predicted, expected)
   expected = traits%expected_domain
 end subroutine get_domains
 
-subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted, expected, &
-                      weights, values, gradient, hessian, l1, l2, l3, l4, l5, l6, total, stat, &
-                      element, sample)
+subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted, step1, expected, &
+                      step2, weights, values, gradient, hessian, l1, l2, l3, l4, l5, l6, total, &
+                      stat, element, sample)
   use, intrinsic :: iso_fortran_env, only: int8, int64, real64
   use athena_py__base_loss, only: base_loss_type
   use athena_py__task, only: outcome_type, task_type
   use bind_handle, only: loss_at
   use bind_pointwise, only: array_at
   implicit none (type, external)
-  integer(int64), intent(in) :: handle, elements, samples
+  integer(int64), intent(in) :: handle, elements, samples, step1, step2
   integer, intent(in) :: reduction, labelled
   integer(int8), intent(in), target :: predicted, expected, weights
   integer(int8), intent(inout), target :: values, gradient, hessian
@@ -122,14 +122,17 @@ subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted,
   integer, intent(out) :: stat
   integer(int64), intent(out) :: element, sample
   class(base_loss_type), pointer :: loss
+  type(task_type) :: task
   type(outcome_type) :: outcome
 
+  task = task_type(elements, samples, reduction, 0, array_at(predicted, l1), &
+                   array_at(expected, merge(l2, 0, labelled == 0)), &
+                   array_at(expected, merge(0, l2, labelled == 0)), array_at(weights, l3), &
+                   array_at(values, l4), array_at(gradient, l5), array_at(hessian, l6))
+  task%predicted%step = step1
+  task%expected%step = step2
   loss => loss_at(handle)
-  call loss%run(task_type(elements, samples, reduction, 0, array_at(predicted, l1), &
-                          array_at(expected, merge(l2, 0, labelled == 0)), &
-                          array_at(expected, merge(0, l2, labelled == 0)), array_at(weights, l3), &
-                          array_at(values, l4), array_at(gradient, l5), array_at(hessian, l6)), &
-                outcome)
+  call loss%run(task, outcome)
   total = outcome%total
   stat = outcome%stat
   element = outcome%element

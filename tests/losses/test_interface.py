@@ -35,6 +35,17 @@ def test_containers(tmp_path):
     assert MSE(3, 1) == 4
 
 
+@pytest.mark.parametrize("loss", [ap.HuberLoss(), Quartic()], ids=repr)
+@pytest.mark.parametrize("rows", [5, 50_001])
+def test_columns_of_a_table(loss, rows):
+    table = np.random.default_rng(0).random((rows, 3))
+    for columns in table.T, table[::-1].T, np.broadcast_to(table[0], table.shape).T:
+        for mine, truth in zip(
+            loss.value_and_gradient(*columns), loss.value_and_gradient(*columns.copy()), strict=True
+        ):
+            assert_array_equal(mine, truth)
+
+
 @pytest.mark.parametrize("orders", ["CC", "FF", "CF", "FC"])
 def test_three_dimensions(orders):
     p, y = np.random.default_rng(0).normal(size=(2, 4, 3, 5))

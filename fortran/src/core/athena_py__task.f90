@@ -23,6 +23,7 @@ module athena_py__task
     type(c_ptr) :: address = c_null_ptr
     integer :: bytes = 0  !! Of one entry; 0 where the array is absent
     logical :: transposed = .false.  !! Stored as (samples, elements)
+    integer(int64) :: step = 1  !! Between the entries of an input that is a vector
   end type array_type
 
   type :: task_type

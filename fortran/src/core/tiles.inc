@@ -36,6 +36,12 @@
     real(wp), pointer, contiguous :: whole(:, :)
     integer :: i
 
+    if (array%step /= 1) then
+      call c_f_pointer(array%address, whole, [array%step, plan%length])
+      buffer(:, 1) = whole(1, tile%start + 1:tile%start + tile%length)
+      entries(1:size(buffer)) => buffer
+      return
+    end if
     call aim(array, plan, tile, buffer, entries)
     if (in_place(array, plan)) return
     call c_f_pointer(array%address, whole, [plan%lines, plan%length])

@@ -5,7 +5,6 @@
     real(wp), intent(out), optional :: slope(n), curvature(n)
     real(wp) :: first, second
     type(LOSS/**/_loss_type) :: own
-    logical :: hard
     integer :: i
 
 #ifdef SOFTMAX
@@ -17,10 +16,6 @@
     end if
 #endif
     own = this  ! A copy that no store can alias, so its parameters stay in registers
-    hard = .false.
-#ifdef HARD_LABELS
-    hard = HARD_LABELS
-#endif
 #undef STAGED
 #ifdef FIRST_STAGE
 #define STAGED (value(i))
@@ -28,28 +23,21 @@
 #else
 #define STAGED 0.0_wp
 #endif
-    ! One loop for each set of outputs, so that the compiler drops the work that is not wanted.
-    if (present(curvature)) then
-      do i = 1, n
-        call formula(predicted(i), expected(i), STAGED, value(i), first, second)
-        slope(i) = scale * first
-        curvature(i) = scale * merge(second, first, first == first)
-      end do
-    else if (present(slope)) then
-      do i = 1, n
-        call formula(predicted(i), expected(i), STAGED, value(i), first, second)
-        slope(i) = scale * first
-      end do
-    else
-      do i = 1, n
-        call formula(predicted(i), expected(i), STAGED, value(i), first, second)
-      end do
+#ifdef HARD_LABELS
+    if (HARD_LABELS) then
+#define HARD .true.
+#include "loops.inc"
+      return
     end if
+#endif
+#define HARD .false.
+#include "loops.inc"
 
   contains
 
-    pure subroutine formula(p, y, staged, loss, slope, curvature)
+    pure subroutine formula(p, y, staged, hard, loss, slope, curvature)
       real(wp), value :: p, y, staged
+      logical, value :: hard
       real(wp), intent(out) :: loss, slope, curvature
 
       call FORMULA

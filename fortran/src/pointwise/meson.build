@@ -1,4 +1,4 @@
-shared_includes = files('procedures.inc', 'block.inc', 'numerics.inc')
+shared_includes = files('procedures.inc', 'block.inc', 'loops.inc', 'numerics.inc')
 templates += [
   [files('athena_py__residual_losses.F90'), shared_includes + files('residual.inc')],
   [files('athena_py__class_losses.F90'), shared_includes + files('class.inc')],
