@@ -12,6 +12,8 @@ from athena_py._native import kernels
 
 #: Entries in a block of rows that NumPy works on.
 BLOCK = 1 << 16
+#: A larger X that Fortran cannot read, such as one of integers, is converted a block at a time.
+_CONVERTED_WHOLE = 1 << 23
 _NO_VIEW = (0, 0, 0, 0, 0)
 
 
@@ -29,19 +31,29 @@ class Blocks:
 
 
 def as_floats(values: Any, name: str) -> Array:
-    """Return float32 or float64 that Fortran can step through, copied only if need be; or empty."""
+    """Return an array that Fortran can step through, copied only if need be. It may be empty."""
+    return _readable(_as_numbers(values, name))
+
+
+def _as_numbers(values: Any, name: str) -> Array:
     if type(values) is not np.ndarray and hasattr(values, "to_numpy") and hasattr(values, "iloc"):
         values = _from_pandas(values, name)
     if (isinstance(values, np.ndarray) and values.size == 0) or (
         isinstance(values, list | tuple) and not values
     ):
         return np.empty(np.shape(values))
-    array = as_real(values, name)
-    size = array.itemsize
-    if array.dtype in (FLOAT64, FLOAT32) and array.flags.aligned:
-        if array.flags.forc or all(step >= 0 and step % size == 0 for step in array.strides):
-            return array
-    return array.astype(working_dtype(array))
+    return as_real(values, name)
+
+
+def _is_readable(array: Array) -> bool:
+    flags, size = array.flags, array.itemsize
+    if array.dtype not in (FLOAT64, FLOAT32) or not flags.aligned:
+        return False
+    return flags.forc or all(step >= 0 and step % size == 0 for step in array.strides)
+
+
+def _readable(array: Array) -> Array:
+    return array if _is_readable(array) else array.astype(working_dtype(array))
 
 
 def _from_pandas(table: Any, name: str) -> Any:
@@ -85,6 +97,7 @@ class Design:
         self.centre = np.zeros(self.features) if centre is None else centre
         self.factor = np.ones(self.features) if factor is None else factor
         arrays = [parts[0].data, parts[0].indices, parts[0].indptr] if self.sparse else parts
+        self._in_place = self.sparse or all(map(_is_readable, parts))
         plain = self.sparse and not self.centre.any() and (self.factor == 1).all()
         layout = [self.features, intercept, self.sparse]
         layout += [vector.ctypes.data for vector in (columns, self.centre, self.factor)]
@@ -108,7 +121,12 @@ class Design:
 
     def pieces(self) -> Iterator[tuple[int, "Design"]]:
         """What Fortran can read of this design at once, each with its first row."""
-        yield 0, self
+        if self._in_place:
+            yield 0, self
+            return
+        columns = np.arange(self.features)
+        for start, block in self.blocks():
+            yield start, Design([block], columns, self.intercept, self.centre, self.factor)
 
     def predict(self, coef: Array) -> Array:
         """The linear predictor: a vector for a vector, and (rows, outputs) for (outputs, width)."""
@@ -176,7 +194,9 @@ def read_design(X: Any, intercept: bool) -> tuple[Design, list[str] | None]:
         matrix = _as_csr(sparse, X)
         return Design([matrix], np.arange(matrix.shape[1]), intercept), None
     blocks = X if isinstance(X, Blocks) else None
-    parts = [as_floats(part, "X") for part in (blocks.parts if blocks else [X])]
+    parts = [_as_numbers(part, "X") for part in (blocks.parts if blocks else [X])]
+    if sum(part.size for part in parts) <= _CONVERTED_WHOLE:
+        parts = [_readable(part) for part in parts]
     parts = [part[:, None] if part.ndim == 1 else part for part in parts]
     for part in parts:
         if part.ndim != 2:

@@ -81,6 +81,22 @@ class Model:
         vars(model).update(vars(self), **changes)
         return model
 
+    def against(self, y: Array, loss: PointwiseLoss) -> "Model":
+        """The same design and weights, with a residual loss against another vector."""
+        model = self.replace(y=y, loss=loss, outputs=1, labelled=False, residual=True, shift=0.0)
+        model._views = model._describe((None, None, None))
+        return model
+
+    def sample_rows(self, count: int) -> Array:
+        """Up to `count` of this rank's rows that have weight, evenly spread."""
+        rows = self.design.rows
+        count = min(count, rows)
+        sample = np.arange(count) * rows // (count or 1)
+        if self.weights is None or self.weights[sample].all():
+            return sample
+        used = np.flatnonzero(self.weights)
+        return used[:: len(used) // count + 1].copy()
+
     def sums(
         self,
         coef: Array,
@@ -238,6 +254,11 @@ class Model:
         if not 1e-300 < self.total_weight < math.inf:
             raise ValueError("sample_weight sums to zero, or beyond the range of float64")
         self.weight_factor = 1 / self.total_weight
+        #: Whole-number weights count repeated rows; any others are only relative.
+        self.repeats = weights is None or not self.ranks.sum(
+            any((weights[i : i + BLOCK] % 1).any() for i in range(0, len(weights), BLOCK))
+        )
+        self.effective_count: float = self.total_weight if self.repeats else self.count
 
     def _check_targets(self) -> None:
         formula = getattr(self.loss, "_formula", self.loss._handle)

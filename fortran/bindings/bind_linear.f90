@@ -77,7 +77,7 @@ end subroutine linear_predict
 
 subroutine lasso_sweeps(n, hessian, l1, sweeps, coef, gradient)
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__lasso, only: descend_coordinates
+  use athena_py__step_algebra, only: descend_coordinates
   implicit none (type, external)
   integer, intent(in) :: n, sweeps
   real(real64), intent(in) :: hessian(n, n), l1(n)
@@ -85,3 +85,64 @@ subroutine lasso_sweeps(n, hessian, l1, sweeps, coef, gradient)
 
   call descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
 end subroutine lasso_sweeps
+
+subroutine inner(n, a, b, product)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__step_algebra, only: inner_product
+  implicit none (type, external)
+  integer(int64), intent(in) :: n
+  real(real64), intent(in) :: a(n), b(n)
+  real(real64), intent(out) :: product
+
+  product = inner_product(a, b)
+end subroutine inner
+
+subroutine remove_along(n, probe, direction, factor, offset, vector, share)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__step_algebra, only: subtract_share
+  implicit none (type, external)
+  integer(int64), intent(in) :: n
+  real(real64), intent(in) :: probe(n), direction(n), factor, offset
+  real(real64), intent(inout) :: vector(n)
+  real(real64), intent(out) :: share
+
+  call subtract_share(probe, direction, factor, offset, vector, share)
+end subroutine remove_along
+
+subroutine interior_system(kinks, rows, state, change, corrected, target, slope, curvature)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__interior, only: linearise
+  implicit none (type, external)
+  integer, intent(in) :: kinks, corrected
+  integer(int64), intent(in) :: rows
+  real(real64), intent(inout) :: state(rows, kinks, 6)
+  real(real64), intent(in) :: change(rows), target
+  real(real64), intent(out) :: slope(rows), curvature(rows)
+
+  call linearise(rows, kinks, state, change, corrected /= 0, target, slope, curvature)
+end subroutine interior_system
+
+subroutine interior_limits(kinks, rows, state, change, found)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__interior, only: find_limits
+  implicit none (type, external)
+  integer, intent(in) :: kinks
+  integer(int64), intent(in) :: rows
+  real(real64), intent(in) :: state(rows, kinks, 6)
+  real(real64), intent(in) :: change(rows)
+  real(real64), intent(out) :: found(6)
+
+  call find_limits(rows, kinks, state, change, found)
+end subroutine interior_limits
+
+subroutine interior_advance(kinks, rows, state, change, primal, dual)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__interior, only: advance
+  implicit none (type, external)
+  integer, intent(in) :: kinks
+  integer(int64), intent(in) :: rows
+  real(real64), intent(inout) :: state(rows, kinks, 6)
+  real(real64), intent(in) :: change(rows), primal, dual
+
+  call advance(rows, kinks, state, change, primal, dual)
+end subroutine interior_advance

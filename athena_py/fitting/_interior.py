@@ -1,0 +1,242 @@
+"""Exact fits of piecewise linear losses, such as MAE, quantile and hinge, by an interior point.
+
+Mehrotra's predictor and corrector. Each step needs one weighted Gram matrix, so rows stay where
+they are. It runs until the barrier is below rounding error, which leaves an exact optimum.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from athena_py._arrays import Array
+from athena_py._native import kernels
+from athena_py.fitting._metric import cholesky, forced_cholesky
+from athena_py.fitting._model import HESSIAN, Model
+from athena_py.fitting._problem import Problem, Report
+from athena_py.losses import PointwiseLoss
+
+_STEPS, _MAX_KINKS = 300, 16
+_TO_BOUNDARY = 0.9995
+
+
+class Kinks(NamedTuple):
+    """A loss as a sum of terms that have one kink each, along the first axis."""
+
+    at: Array
+    below: Array  #: The slope on that side
+    jump: Array
+
+
+def find_kinks(model: Model) -> Kinks | None:
+    """The kinks in the residual, or else in each row's predictor; None for another kind of loss."""
+    if model.loss.smooth:
+        return None
+    if model.residual:
+        return _probe(model.loss, 0.0)
+    y, used = model.targets(), True if model.weights is None else model.weights > 0
+    ends = model.ranks.max(
+        np.array([(sign * y).max(initial=-np.inf, where=used) for sign in (-1, 1)])
+    )
+    first, second = _probe(model.loss, -ends[0]), _probe(model.loss, ends[1])
+    between = model.ranks.sum(np.count_nonzero((y > -ends[0]) & (y < ends[1]) & used))
+    if between or first is None or second is None or len(first.at) != len(second.at):
+        return None
+    return Kinks(*(np.where(y == ends[1], b, a) for a, b in zip(first, second, strict=True)))
+
+
+def _probe(loss: PointwiseLoss, expected: float) -> Kinks | None:
+    sizes = np.exp2(np.arange(-40, 60, 0.125) + 0.01)
+    grid = np.concatenate([-sizes[::-1], sizes])
+    value, slope, _ = np.broadcast_arrays(*loss.evaluate(grid, np.full_like(grid, expected)))
+    left = np.flatnonzero(np.diff(slope))
+    jump = slope[left + 1] - slope[left]
+    if not (0 < len(left) <= _MAX_KINKS and (jump > 0).all()):
+        return None
+    # Two lines meet where their heights at zero make up for their slopes.
+    heights = value - slope * grid
+    at = (heights[left] - heights[left + 1]) / jump
+    at[(grid[left] < 0) & (grid[left + 1] > 0)] = 0
+    found = loss.evaluate(at, np.full_like(at, expected))[0]
+    if not np.allclose(found, heights[left] + slope[left] * at, 1e-9, 1e-9 * np.abs(at * jump)):
+        return None
+    return Kinks(at[:, None], (slope[0] * jump / jump.sum())[:, None], jump[:, None])
+
+
+class _Terms:
+    """Terms with one kink each. Each has its excess over the kink, split as `above - under`, and a
+    dual value: a slope that is `low` more than the least possible and `high` less than the most.
+    """
+
+    def __init__(self, excess: Array, below: Array, jump: Array, barrier: float) -> None:
+        self.below, self.shape = below, excess.shape
+        self._flat = np.empty(6 * excess.size)
+        self.state = self._flat.reshape(6, *excess.shape)
+        width, half = barrier / jump, np.abs(excess) / 2
+        smaller = width + width * (width / (np.hypot(width, half) + half))
+        above, under, low, high = self.state[:4]
+        above[:], under[:] = smaller + np.maximum(excess, 0), smaller - np.minimum(excess, 0)
+        low[:], high[:] = barrier / under, barrier / above
+
+    def slopes(self) -> Array:
+        total: Array = (self.below + self.state[2]).sum(axis=0)
+        return total
+
+    def linearise(self, target: float, change: Array | None) -> tuple[Array, Array]:
+        """Each row's slope and curvature for a step towards this barrier.
+
+        `change`, the predictor's along the step towards no barrier, gives a second-order term.
+        """
+        slope, curvature = np.empty((2, self.shape[1]))
+        corrected = change is not None
+        kernels.interior_system(
+            *self.shape,
+            self._flat,
+            change if corrected else slope,
+            corrected,
+            target,
+            slope,
+            curvature,
+        )
+        slope += self.below.sum(axis=0)
+        return slope, curvature
+
+    def measure(self, change: Array) -> tuple[Array, Array]:
+        """For the last system's step: the reciprocals of the longest primal and dual lengths, and
+        the summed complementarity's coefficients of 1, primal, dual and their product."""
+        found = kernels.interior_limits(*self.shape, self._flat, change)
+        return found[:2], found[2:]
+
+    def advance(self, change: Array, primal: float, dual: float) -> None:
+        kernels.interior_advance(*self.shape, self._flat, change, primal, dual)
+
+
+class Interior:
+    """Has the interface of `Descent`. `gram` is the mean outer product of rows."""
+
+    tolerance, last_step = 1.0, 0.0
+
+    def __init__(self, problem: Problem, kinks: Kinks, gram: Array, report: Report) -> None:
+        self.problem, self.kinks, self.report = problem, kinks, report
+        self.failure: str | None = None
+        self._squares, model = gram.diagonal(), problem.model
+        self._unused = None if model.weights is None else np.flatnonzero(model.weights == 0)
+        self._penalised = np.flatnonzero(0 if problem.lasso is None else problem.lasso)
+        distances = np.abs(self._excess(np.zeros(len(gram)), 1.0)[0])
+        #: The size of a typical excess before any fit.
+        self._unit = _typical(model, distances) or 1.0
+
+    def run(
+        self,
+        coef: Array,
+        scale: float,
+        tolerance: float = 0.0,
+        blend: float = 0.0,
+        drift: bool = False,
+    ) -> Array:
+        problem, model, penalised = self.problem, self.problem.model, self._penalised
+        jump = scale * model.ranks.max(float(self.kinks.jump.max(initial=0)))
+        first = barrier = 0.5 * jump * self._unit
+        excess, below = self._excess(coef, scale), scale * self.kinks.below
+        self.rows = _Terms(excess, below, scale * self.kinks.jump, barrier)
+        del excess
+        # Each l1 term counts as one more row.
+        bounds = model.count * (np.empty(0) if problem.lasso is None else problem.lasso[penalised])
+        self.l1 = _Terms(coef[None, penalised], -bounds[None], 2 * bounds[None], barrier)
+        pairs = 2 * (len(below) * model.ranks.sum(model.design.rows) + len(penalised))
+        self.failure = "its interior point ran out of steps"
+        for _ in range(_STEPS):
+            gradient, matrix = self._system(coef, 0.0, None, None)
+            factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, self._squares)
+            step = -factor.solve(gradient)
+            change = self._predict(step)
+            primal, dual, gap, hoped = self._lengths(change, step, 1.0)
+            barrier = gap / pairs
+            if not barrier > 1e-15 * first:
+                self.failure = self._check(coef, jump)
+                break
+            target = barrier * min(max(hoped / gap, 0), 1) ** 3
+            step = -factor.solve(self._system(coef, target, change, step)[0])
+            change = self._predict(step)
+            primal, dual, _, _ = self._lengths(change, step, _TO_BOUNDARY)
+            self.rows.advance(change, primal, dual)
+            self.l1.advance(step[penalised], primal, dual)
+            coef = coef + primal * step
+            self.report(coef, math.nan, scale)
+        vanished = np.abs(coef[penalised]) * np.sqrt(self._squares[penalised]) < 1e-11 * self._unit
+        coef[penalised[vanished]] = 0
+        return coef
+
+    def follow(self, coef: Array, change: float) -> Array:
+        return coef
+
+    def densities(self, coef: Array, scale: float) -> Array:
+        """Each row's curvature once the kinks are smoothed: Powell's kernel estimate, with the
+        bandwidth of Hall and Sheather."""
+        model, kinks, normal = self.problem.model, self.kinks, NormalDist()
+        excess = self._excess(coef, scale)
+        level = float(-kinks.below[0, 0] / kinks.jump[0, 0]) if model.residual else 0.5
+        z = normal.inv_cdf(level := level if 0 < level < 1 else 0.5)
+        width = (1.5 * normal.pdf(z) ** 2 / (2 * z * z + 1) * 1.96**2 / model.effective_count) ** (
+            1 / 3
+        )
+        width = min(width, 0.99 * level, 0.99 * (1 - level))
+        spread = _typical(model, np.abs(excess[0] - model.ranks.median(excess[0], model.weights)))
+        bandwidth = spread / normal.inv_cdf(0.75)
+        bandwidth *= normal.inv_cdf(level + width) - normal.inv_cdf(level - width)
+        bandwidth = max(bandwidth, 1e-15 * self._unit)
+        heights = np.exp(-0.5 * np.minimum(np.abs(excess) / bandwidth, 37) ** 2)
+        densities: Array = (kinks.jump * heights).sum(axis=0) * (scale * normal.pdf(0) / bandwidth)
+        return densities
+
+    def _predict(self, coef: Array) -> Array:
+        predictor = self.problem.model.predict(coef)
+        if self._unused is not None:
+            predictor[self._unused] = 0
+        return predictor
+
+    def _excess(self, coef: Array, scale: float) -> Array:
+        model, predictor = self.problem.model, self._predict(coef)
+        if model.residual:
+            predictor -= model.targets()
+        excess: Array = predictor - scale * self.kinks.at
+        return excess
+
+    def _system(
+        self, coef: Array, target: float, change: Array | None, step: Array | None
+    ) -> tuple[Array, Array]:
+        model, penalised = self.problem.model, self._penalised
+        sums = model.weighted_sums(*self.rows.linearise(target, change), HESSIAN * (step is None))
+        gradient, matrix = sums.gradient + self.problem.pull(coef), sums.matrix
+        slope, curvature = self.l1.linearise(target, None if step is None else step[penalised])
+        gradient[penalised] += slope / model.count
+        if step is None:
+            self.problem.penalised(matrix)[penalised, penalised] += curvature / model.count
+        return gradient, matrix
+
+    def _lengths(self, change: Array, step: Array, share: float) -> tuple[float, ...]:
+        """The primal and dual lengths, and the complementarity before and after them."""
+        ranks = self.problem.model.ranks
+        limits, terms = self.rows.measure(change)
+        own_limits, own_terms = self.l1.measure(step[self._penalised])
+        primal, dual = share / np.maximum(np.maximum(ranks.max(limits), own_limits), share)
+        if self.problem.ridge is not None:
+            primal = dual = min(primal, dual)
+        terms = ranks.sum(terms) + own_terms
+        return primal, dual, terms[0], terms @ [1, primal, dual, primal * dual]
+
+    def _check(self, coef: Array, jump: float) -> str | None:
+        """With no gap left, the fit is optimal if the dual values balance."""
+        model = self.problem.model
+        balance = model.weighted_sums(self.rows.slopes()).gradient + self.problem.pull(coef)
+        balance[self._penalised] += self.l1.slopes() / model.count
+        if (np.abs(balance) <= 1e-7 * jump * np.sqrt(self._squares) + 1e-300).all():
+            return None
+        return "rounding error stopped its interior point; the columns may be close to collinear"
+
+
+def _typical(model: Model, sizes: Array) -> float:
+    """The median of the sizes that are not zero."""
+    weights = (sizes > 0) * (1.0 if model.weights is None else model.weights > 0)
+    return model.ranks.median(sizes, weights) if model.ranks.sum(weights.sum()) else 0.0

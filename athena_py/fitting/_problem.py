@@ -1,0 +1,119 @@
+"""The penalised objective in working coordinates."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from athena_py._arrays import Array
+from athena_py._native import kernels
+from athena_py.fitting._metric import Diagonal
+from athena_py.fitting._model import HESSIAN, Model
+
+#: Called after each step with the coefficients, the objective and the scale.
+Report = Callable[[Array, float, float], None]
+
+
+class Point(NamedTuple):
+    """The objective at `coef`. Its derivatives leave out the l1 penalty."""
+
+    coef: Array
+    value: float
+    gradient: Array
+    squared_slope: float
+    curvature: float
+    drift: Array
+    matrix: Array
+
+
+class Problem:
+    """The mean of scale²·loss(residual / scale), plus penalties."""
+
+    def __init__(self, model: Model, ridge: Array | None, lasso: Array | None) -> None:
+        self.model, outputs = model, model.outputs
+        if outputs > 1 and ridge is not None:
+            ridge = np.tile(ridge, outputs) if ridge.ndim == 1 else np.kron(np.eye(outputs), ridge)
+        self.ridge = ridge
+        self.lasso = lasso if lasso is None else np.tile(lasso, outputs)
+
+    def at(
+        self, coef: Array, scale: float, matrix: int = 0, blend: float = 0.0, drift: bool = False
+    ) -> Point:
+        sums = self.model.sums(coef, matrix, scale, blend, drift)
+        value, gradient = sums.value, sums.gradient
+        if scale != 1:
+            value, gradient = scale * (scale * value), scale * gradient
+        if self.ridge is not None or self.lasso is not None:
+            value += self.penalty(coef)
+            if self.ridge is not None:
+                gradient = gradient + self.pull(coef)
+        curvatures = self.penalised(sums.matrix) if matrix == HESSIAN else sums.matrix
+        squared_slope = scale * (scale * sums.squared_slope)
+        return Point(coef, value, gradient, squared_slope, sums.curvature, sums.drift, curvatures)
+
+    def pull(self, coef: Array) -> Array:
+        """The gradient of the l2 penalty."""
+        if self.ridge is None:
+            return np.zeros(len(coef))
+        pull: Array = self.ridge * coef if self.ridge.ndim == 1 else self.ridge @ coef
+        return pull
+
+    def penalty(self, coef: Array) -> float:
+        total = 0.0 if self.lasso is None else kernels.inner(self.lasso, np.abs(coef))
+        return total if self.ridge is None else total + 0.5 * kernels.inner(coef, self.pull(coef))
+
+    def penalised(self, hessian: Array) -> Array:
+        """Add the l2 penalty to a Hessian of the loss, in place."""
+        if (outputs := self.model.outputs) > 1:
+            # A softmax ignores what all classes share; this holds that part still.
+            blocks = hessian.reshape(outputs, -1, outputs, len(hessian) // outputs)
+            shared = np.einsum("kikj->ij", blocks) / outputs**2
+            if self.lasso is not None:
+                free = self.lasso[: len(shared)] == 0
+                shared *= np.outer(free, free)
+            blocks += shared[:, None]
+        if self.ridge is not None and self.ridge.ndim == 1:
+            hessian.flat[:: len(hessian) + 1] += self.ridge
+        elif self.ridge is not None:
+            hessian += self.ridge
+        return hessian
+
+    def diagonal_metric(self, moments: Array, floor: Array) -> Diagonal:
+        """A metric from the two vectors of a DIAGONAL pass."""
+        design = self.model.design
+        squares, sums = np.abs(moments[0]), moments[1]
+        squares, sums = (part.reshape(-1, design.width).mean(axis=0) for part in (squares, sums))
+        means, variances = None, squares
+        if design.intercept and squares[-1] > 0:
+            means = sums / squares[-1]
+            means[-1] = 0
+            variances = np.maximum(squares - means * sums, 1e-8 * squares)
+        slopes = variances[: design.features]
+        if self.ridge is not None:
+            slopes += self.ridge[: design.features]
+        if self.lasso is None and design.features > self.model.count / 2 and slopes.any():
+            # Scaling all columns alike keeps steps in the span of the rows, outside which only
+            # the penalty has any curvature.
+            units = design.factor**2
+            np.maximum(slopes, 2 * units * np.median((slopes / units)[slopes > 0]), out=slopes)
+        variances = np.where(variances > 1e-280, variances, np.where(floor > 0, floor, 1))
+        return Diagonal(variances, means)
+
+    def least_gradient(self, point: Point) -> Array:
+        """The smallest subgradient, with the l1 penalty."""
+        gradient, lasso = point.gradient, self.lasso
+        if lasso is None:
+            return gradient
+        least: Array = gradient + np.where(
+            point.coef, np.copysign(lasso, point.coef), -np.clip(gradient, -lasso, lasso)
+        )
+        return least
+
+    def slope_along(self, point: Point, step: Array, arriving: bool) -> float:
+        """The objective's derivative along a step, as it arrives at a point or leaves it."""
+        slope: float = kernels.inner(point.gradient, step)
+        if self.lasso is not None:
+            signs = np.sign(np.where(point.coef, point.coef, -step if arriving else step))
+            slope += kernels.inner(self.lasso, signs * step)
+        return slope if math.isfinite(point.value) else math.nan

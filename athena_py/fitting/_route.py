@@ -1,0 +1,235 @@
+"""One fit from start to finish: chooses a solver and a start, runs it, and assesses the answer."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from athena_py._arrays import Array
+from athena_py.fitting import _inference, _mm, _scale, _scipy
+from athena_py.fitting._basis import Basis
+from athena_py.fitting._descent import Descent
+from athena_py.fitting._interior import Interior, find_kinks
+from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
+from athena_py.fitting._problem import Problem
+from athena_py.fitting._working_set import WorkingSet
+from athena_py.losses import MSELoss
+
+#: The most coefficients for Newton's method: without a penalty, where only it can find the rank
+#: and standard errors; with one; and with one on sparse X, where a pass costs least.
+_NEWTON_PLAIN, _NEWTON_PENALISED, _NEWTON_SPARSE = 2000, 500, 200
+_RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
+
+
+class Route:
+    """After `solve`, `coef` holds working coefficients, and `failure` says why if they are wrong."""
+
+    def __init__(
+        self,
+        model: Model,
+        l2: float,
+        l1: float,
+        estimate: str | None,
+        method: str,
+        callback: Callable[[dict[str, Any]], object] | None,
+    ) -> None:
+        self.estimate, self.callback, self.steps, self.scale = estimate, callback, 0, 1.0
+        self.basis = basis = Basis(model, l2, l1)
+        self.penalised = bool(l2 or l1)
+        kinks = find_kinks(basis.model)
+        if method != "auto" and (kinks or l1):
+            raise ValueError(
+                f"solver={method!r} needs a smooth objective, but "
+                f"{'l1' if l1 else repr(model.loss)} has a kink; solver='auto' is exact"
+            )
+        self.dense = self._wants_hessian(model, method, kinks is not None)
+        basis.measure(self.dense, robust=estimate == "mm")
+        self.model = basis.model
+        self.problem = Problem(basis.model, basis.ridge, basis.lasso)
+        self.solver: Descent | Interior
+        self._first = np.zeros(model.outputs * self.model.design.width)
+        if kinks:
+            self.solver = Interior(self.problem, kinks, basis.gram, self._report)
+            return
+        self.curvature, self.width = self._shape() if self.model.residual else self._null_model()
+        kind = WorkingSet if l1 and not self.dense else Descent
+        kind = kind if method == "auto" else _scipy.ScipyDescent
+        self.solver = kind(self.problem, basis.gram, self.dense, self.curvature, self._report)
+        if isinstance(self.solver, _scipy.ScipyDescent):
+            self.solver.method = method
+
+    @cached_property
+    def residuals(self) -> _scale.Residuals:
+        return _scale.Residuals(self.model)
+
+    def solve(self, start: Mapping[str, Any] | None) -> None:
+        coef, scale = self._resume(start) if start is not None else (None, None)
+        if self.estimate == "mm":
+            coef, scale = _mm.s_estimate(self.basis) if coef is None else (coef, scale)
+            self.scale = scale or 0.0
+            self.coef = self.solver.run(coef, scale, blend=1.0) if scale else coef
+        elif self.estimate == "mad":
+            self.coef, self.scale = self._solve_with_mad(coef, scale)
+        elif isinstance(self.solver, Descent) and self.model.residual:
+            self.coef = self._solve_in_given_units(coef, scale)
+        else:
+            self.coef = self.solver.run(self._first if coef is None else coef, 1.0)
+        self.failure = self.solver.failure
+
+    def assess(self) -> tuple[Array, Array, float]:
+        """The standard errors, robustness weights and objective."""
+        basis, model, solver, coef, scale = (
+            self.basis,
+            self.model,
+            self.solver,
+            self.coef,
+            self.scale,
+        )
+        errors = np.full((model.outputs, len(basis.aliased)), np.nan)
+        if scale == 0:
+            errors[:, ~basis.aliased] = 0
+            sizes = self.residuals.sizes(coef)
+            np.less_equal(sizes, 1e3 * basis.rounding(coef) + 1e-140, out=sizes)
+            return errors, sizes, self.problem.penalty(coef)
+        kind, robust = _inference.outer_kind(model), model.residual and isinstance(solver, Descent)
+        wanted = self.dense and not self.failure and model.effective_count > len(basis.gram)
+        weights = self.residuals.per_row
+        classical = isinstance(model.loss, MSELoss) and model.loss._handle is not None
+        matrix = kind * (wanted and not classical and isinstance(solver, Descent))
+        sums = model.sums(coef, matrix, scale, row_output=SLOPE_RATIOS * robust, per_row=weights)
+        if wanted and isinstance(solver, Interior):
+            bread = model.weighted_sums(None, solver.densities(coef, scale), HESSIAN).matrix
+            outer = model.weighted_sums(solver.rows.slopes(), None, kind).matrix
+            meat = _inference.gradient_covariance(model, outer)
+            errors = _inference.standard_errors(
+                basis, self.problem, coef, self.problem.penalised(bread), meat
+            )
+        elif wanted and isinstance(solver, Descent):
+            meat = _inference.gradient_covariance(model, sums.matrix)
+            if classical:
+                meat = 4 * sums.value / (model.effective_count - len(basis.gram)) * basis.gram
+            exact = solver.exact if self.problem.lasso is None else None
+            hessian = exact or self.problem.at(coef, scale, HESSIAN).matrix
+            errors = scale * _inference.standard_errors(basis, self.problem, coef, hessian, meat)
+        if robust and self.width < math.inf:
+            weights *= 1 / self.curvature
+        elif model.residual and isinstance(solver, Interior):
+            # As for Huber's loss with gamma at the MAD, since a kink has no width of its own.
+            cut = max(self.residuals.mad(coef), 1e3 * basis.rounding(coef), 1e-140)
+            np.divide(cut, np.maximum(self.residuals.sizes(coef), cut, out=weights), out=weights)
+        else:
+            weights.fill(1)
+        if model.weights is not None:
+            weights[model.weights == 0] = 0
+        return errors, weights, scale * (scale * sums.value) + self.problem.penalty(coef)
+
+    def _wants_hessian(self, model: Model, method: str, kinked: bool) -> bool:
+        design = model.design
+        size = model.outputs * design.width
+        needs = [
+            (kinked, f"{type(model.loss).__name__}", MAX_HESSIAN),
+            (self.estimate == "mm", "scale='mm'", _mm.MAX_FEATURES),
+            (method in _scipy.WITH_HESSIAN, f"solver={method!r}", MAX_HESSIAN),
+        ]
+        for needed, name, limit in needs:
+            if needed and size > limit + 1:
+                raise ValueError(
+                    f"{name} takes up to {limit} features, but X has {design.features}"
+                )
+        limit = _NEWTON_SPARSE if self.basis.sparse else _NEWTON_PENALISED
+        if not self.penalised and model.count >= design.width:
+            limit = _NEWTON_PLAIN
+        return size <= limit or any(need[0] for need in needs)
+
+    def _shape(self) -> tuple[float, float]:
+        """A residual loss's curvature at zero, and the residual beyond which it is less than half."""
+        with np.errstate(all="ignore"):
+            found = self.model.loss.evaluate(_RESIDUAL_GRID, np.zeros(len(_RESIDUAL_GRID)))[2]
+        curvatures = np.broadcast_to(found, _RESIDUAL_GRID.shape)
+        if not 0 < (peak := float(curvatures[0])) < math.inf:
+            return 1.0, math.inf
+        bent = int((curvatures < peak / 2).argmax())
+        return peak, float(_RESIDUAL_GRID[bent]) / 2 if bent else math.inf
+
+    def _null_model(self) -> tuple[float, float]:
+        """Start the intercept at the mean of y, if the link is known; return the curvature there."""
+        model, loss = self.model, self.model.loss
+        if model.outputs > 1:
+            return (1 - 1 / model.outputs) / model.outputs, math.inf
+        mean = self.basis.mean_y
+        link, level = float(loss.inverse_link(np.zeros(1))[0]), 0.0
+        if link == 1 and mean > 0:
+            level = math.log(mean)
+        elif link == 0.5 and 0 < mean < 1:
+            level = math.log(mean / (1 - mean))
+        if level:
+            user = np.zeros(len(self.basis.aliased))
+            user[-1] = level
+            self._first = self.basis.from_user(user)
+            curvature = abs(np.ravel(loss.evaluate(np.array([level]), np.array([mean]))[2])[0])
+        else:
+            curvature = abs(model.sums(self._first).curvature)
+        return curvature if 0 < curvature < math.inf else 1.0, math.inf
+
+    def _least_squares(self) -> Array:
+        basis = self.basis
+        if self.dense and not self.penalised and basis.factorised:
+            coef = basis.factorised.solve(basis.moment)
+            if np.abs(coef).max() < 1e140:
+                return coef
+        return self._first
+
+    def _solve_with_mad(self, coef: Array | None, scale: float | None) -> tuple[Array, float]:
+        solver, basis, residuals = self.solver, self.basis, self.residuals
+        if isinstance(solver, Interior) and not self.penalised and not solver.kinks.at.any():
+            coef = solver.run(self._first if coef is None else coef, 1.0)
+            scale = residuals.mad(coef)
+            solver.rows.state[2] *= scale
+            solver.rows.below = scale * solver.rows.below
+            return coef, scale if scale > 100 * basis.rounding(coef) else 0.0
+        if coef is None or not scale:
+            coef = self._least_squares()
+            if (scale := residuals.mad(coef)) <= (rounding := basis.rounding(coef)):
+                if not self.penalised and self.dense or residuals.root_mean_square <= rounding:
+                    return coef, 0.0
+                scale = residuals.root_mean_square
+        if isinstance(solver, Descent) and not self.model.loss.convex:
+            coef, scale = _scale.reweight(solver, basis, residuals, coef, scale)
+            if scale == 0:
+                return coef, 0.0
+        return _scale.settle(solver, basis, coef, scale, lambda coef, _: residuals.mad(coef))
+
+    def _solve_in_given_units(self, coef: Array | None, scale: float | None) -> Array:
+        if coef is None or not scale:
+            coef, scale = self._least_squares(), 1.0
+            if self.width < math.inf:
+                spread = self.residuals.mad(coef)
+                # A gross outlier can leave least squares further from most rows than no fit at all.
+                if spread > 4 * self.width and (null := self.residuals.mad(self._first)) < spread:
+                    coef, spread = self._first, null or spread
+                if spread > (4 if self.model.loss.convex else 0.5) * self.width:
+                    scale = 2 * spread / self.width
+        return _scale.lower(self.solver, self.basis, self.residuals, coef, scale, self.width)
+
+    def _report(self, coef: Array, value: float, scale: float) -> None:
+        self.steps += 1
+        if self.callback is not None:
+            value = self.problem.at(coef, scale).value if math.isnan(value) else value
+            user = self.basis.to_user(coef.reshape(self.model.outputs, -1))
+            state = {"step": self.steps, "objective": float(value), "scale": float(scale)}
+            self.callback(state | {"coef": user.ravel().tolist()})
+
+    def _resume(self, start: Mapping[str, Any]) -> tuple[Array, float]:
+        shape = (self.model.outputs, len(self.basis.aliased))
+        try:
+            user = np.array(start["coef"], np.float64).reshape(shape)
+            self.steps, scale = int(start["step"]), float(start["scale"])
+            if not (np.isfinite(user).all() and 0 < scale < math.inf):
+                raise ValueError("its numbers are out of range")
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"start must be a state that `callback` was given in this same fit: {error!r}"
+            ) from error
+        return self.basis.from_user(user).ravel(), scale
