@@ -61,7 +61,9 @@ def load(files: dict[str, str]) -> Any:
     try:
         return importlib.util.module_from_spec(spec)
     except ImportError as error:
-        raise BuildError(f"the built loss cannot be loaded; delete it to rebuild: {error}") from error
+        raise BuildError(
+            f"the built loss cannot be loaded; delete it to rebuild: {error}"
+        ) from error
 
 
 @contextlib.contextmanager
@@ -140,5 +142,6 @@ def _library_modules(folder: Path, files: dict[str, str]) -> list[str]:
     while pending:
         if (module := pending.pop()) in paths and module not in needed:
             needed.append(module)
-            pending += _sources.modules_used(module, _sources.with_includes(paths[module]))
+            text = _sources.with_includes(paths[module], _sources.read_source(paths[module]))
+            pending += _sources.modules_used(module, text)
     return needed

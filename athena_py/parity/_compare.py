@@ -13,6 +13,7 @@ from athena_py.parity._judge import Run, judge
 from athena_py.parity._program import FortranCandidate
 from athena_py.parity._reference import Reference, as_function, unwrap
 from athena_py.parity._report import Finding, Report, describe_input
+from athena_py.parity._sources import is_source
 
 
 def compare(
@@ -28,7 +29,7 @@ def compare(
 
     Args:
         candidate: A function of `(predicted, expected)`, both (samples, elements), that returns
-            `(value, gradient)`; or a loss, its name, or a `FortranCandidate`.
+            `(value, gradient)`; or a loss, its name, a `FortranCandidate` or its sources.
         reference: A pointwise loss or its name, an `upstream_loss`, or such a function.
         precision: "float32" or "float64". By default, each that the two sides have.
         shapes: Further (samples, elements) to try.
@@ -37,7 +38,7 @@ def compare(
     """
     if isinstance(reference, FortranCandidate):
         raise TypeError("reference is a FortranCandidate; pass that first, as the candidate")
-    if isinstance(candidate, os.PathLike | str) and os.path.isfile(candidate):
+    if is_source(candidate):
         candidate = FortranCandidate(candidate)
     candidate = unwrap(candidate)
     function = as_function(candidate, "candidate")

@@ -37,16 +37,16 @@ def compile_loss(
     needs gfortran, a C compiler, meson and ninja, and is kept in `~/.cache/athena_py`.
 
     Args:
-        source: The file that defines the type, or that and the files of the modules that it uses.
+        source: The file that defines the type, or its text, or a list that also has the modules
+            that it uses.
         type_name: The type's name.
 
     Raises:
         BuildError: With the compiler's message.
     """
-    paths = _sources.as_paths(source, "source")
     files = tuple(
-        (f"user/{position}{path.suffix}", _sources.with_includes(path))
-        for position, path in enumerate(paths)
+        (f"user/{position}{path.suffix}", _sources.with_includes(path, text))
+        for position, (path, text) in enumerate(_sources.as_files(source, "source").items())
     )
     return _make_class((_sources.as_identifier(type_name, "type_name").lower(), files))
 

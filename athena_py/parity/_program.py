@@ -71,7 +71,7 @@ class FortranCandidate:
           real(wp), intent(out) :: value, gradient(elements, samples)
 
     Args:
-        sources: A file, or files in any order, with no main program.
+        sources: A file or its text, or several in any order, with no main program.
         subroutine: The name of that subroutine.
         flags: For the compiler, which is `$FC` or gfortran.
         libraries: Names such as "lapack", paths, or flags for the linker.
@@ -90,13 +90,14 @@ class FortranCandidate:
         libraries: str | Iterable[Any] = (),
         timeout: float = 10.0,
     ) -> None:
-        self.sources = _sources.as_paths(sources, "sources")
+        texts = _sources.as_files(sources, "sources")
+        self.sources = list(texts)
         self.subroutine = _sources.as_identifier(subroutine, "subroutine")
         self.timeout = positive("timeout", timeout)
         self._folder = Path(tempfile.mkdtemp(prefix="athena_py-"))
         weakref.finalize(self, _remove, self._folder, os.getpid())
         #: That of the subroutine's arguments.
-        self.precision = self._build(_sources.as_words(flags), _sources.as_words(libraries))
+        self.precision = self._build(texts, _sources.as_words(flags), _sources.as_words(libraries))
 
     def __repr__(self) -> str:
         return f"FortranCandidate({[path.name for path in self.sources]}, {self.subroutine!r})"
@@ -130,9 +131,10 @@ class FortranCandidate:
             run.failures.append(Finding("run", ending[0], f"after its last case {ending[1]}"))
         return run
 
-    def _build(self, flags: list[str], libraries: list[str]) -> np.dtype[Any]:
+    def _build(
+        self, texts: dict[Path, str], flags: list[str], libraries: list[str]
+    ) -> np.dtype[Any]:
         folder = self._folder
-        texts = {path: _sources.read_source(path) for path in self.sources}
         wrapper, module = self._find_subroutine(texts)
         compiler = _sources.as_words(os.environ.get("FC") or "gfortran")
         flags = [*map(_anchored, flags), *(f"-I{path.parent}" for path in self.sources)]
@@ -143,7 +145,9 @@ class FortranCandidate:
 
         objects = {path: f"{number}.o" for number, path in enumerate(_in_build_order(texts))}
         for path, output in objects.items():
-            compile_file(path, *flags, "-o", output)
+            if not path.exists():  # Given as text
+                (folder / path.name).write_text(texts[path], "latin-1")
+            compile_file(path if path.exists() else Path(path.name), *flags, "-o", output)
 
         def complaint(digits: int) -> str:
             """Compile the wrapper's file again with the bridge, so that any error is the call's."""

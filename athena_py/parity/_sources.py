@@ -20,17 +20,29 @@ class BuildError(RuntimeError):
     """Fortran source could not be built. The message holds what the compiler said."""
 
 
-def as_paths(sources: Any, name: str) -> list[Path]:
-    """Return one path, or several, as a list of files that exist."""
+def as_files(sources: Any, name: str) -> dict[Path, str]:
+    """Read one source or several. Each is a path, or free-form Fortran of several lines."""
     several = [sources] if isinstance(sources, str | os.PathLike) else sources
     if not isinstance(several, Iterable) or not (several := list(several)):
         raise TypeError(f"{name} must be a path or a list of paths, not {sources!r}")
-    for path in several:
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"{name} must hold paths, not {path!r}")
-        if not os.path.isfile(path):
-            raise FileNotFoundError(f"{name} names {os.fspath(path)!r}, which is not a file")
-    return list(dict.fromkeys(Path(os.path.abspath(path)) for path in several))
+    files = {}
+    for number, source in enumerate(several, 1):
+        if not isinstance(source, str | os.PathLike):
+            raise TypeError(f"{name} must hold paths, not {source!r}")
+        if isinstance(source, str) and "\n" in source:
+            files[Path(f"<text {number}>.f90").absolute()] = source.encode().decode("latin-1")
+        elif os.path.isfile(source):
+            files[Path(os.path.abspath(source))] = read_source(Path(source))
+        else:
+            raise FileNotFoundError(f"{name} names {os.fspath(source)!r}, which is not a file")
+    return files
+
+
+def is_source(candidate: Any) -> bool:
+    """Whether this is Fortran, rather than a loss's name or a function."""
+    if isinstance(candidate, str):
+        return "." in candidate or "\n" in candidate
+    return isinstance(candidate, os.PathLike | list | tuple)
 
 
 def as_words(words: str | Iterable[Any]) -> list[str]:
@@ -51,14 +63,14 @@ def read_source(path: Path) -> str:
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).decode("latin-1").replace("\r\n", "\n")
 
 
-def with_includes(path: Path, outer: tuple[Path, ...] = ()) -> str:
+def with_includes(path: Path, text: str, outer: tuple[Path, ...] = ()) -> str:
     """Return a file's text with its includes in place, and markers that keep the line numbers."""
     name = os.fsencode(path.name).decode("latin-1")
     lines = [f'# 1 "{name}"']
-    for number, line in enumerate(read_source(path).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         match = _INCLUDE.match(line)
         if match and (inner := (path.parent / match[1]).resolve()).is_file() and inner not in outer:
-            line = f'{with_includes(inner, (*outer, inner))}\n# {number + 1} "{name}"'
+            line = f'{with_includes(inner, read_source(inner), (*outer, inner))}\n# {number + 1} "{name}"'
         lines.append(line)
     return "\n".join(lines) + "\n"
 
