@@ -56,6 +56,10 @@ def load(files: dict[str, str]) -> Any:
             if not path.exists():
                 with tempfile.TemporaryDirectory(prefix="athena_py-") as scratch:
                     _publish(_build(files, Path(scratch)), path)
+    if path.stat().st_uid not in (0, os.getuid()):
+        raise PermissionError(
+            f"{path} belongs to another user; set XDG_CACHE_HOME to your own folder"
+        )
     spec = importlib.util.spec_from_file_location("_user_loss", path.absolute())
     assert spec is not None
     try:

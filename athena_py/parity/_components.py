@@ -10,7 +10,7 @@ from athena_py.parity._sources import scopes
 _TYPE = re.compile(r"type\b(?!\s*(?:\(|is\b))\s*(?:(.*)::)?\s*(\w+)$", re.I)
 _PARENT = re.compile(r"extends\s*\(\s*(\w+)", re.I)
 _DECLARATION = re.compile(
-    r"(real|double\s*precision|integer|logical)\s*(?:\(\)|\*\s*\d+)?(?:(.*)::)?(.*)", re.I
+    r"(real|double\s*precision|integer|logical)\s*(?:\(\)|\*\s*\d+)?(?:.*::)?(.*)", re.I
 )
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 
@@ -71,16 +71,20 @@ def _components(body: list[str]) -> Iterator[Component]:
         # What brackets hold does not matter here, and may have commas.
         while (shorter := _BRACKETS.sub("{}", line)) != line:
             line = shorter
-        if not (match := _DECLARATION.match(line.replace("{}", "()"))):
-            continue
-        attributes = set(re.findall(r"\w+", (match[2] or "").lower()))
-        if attributes & {"private", "allocatable", "pointer"} or (
-            hidden and "public" not in attributes
-        ):
+        line = line.replace("{}", "()")
+        attributes = set(re.findall(r"\w+", line.rpartition("::")[0].lower()))
+        if attributes & {"allocatable", "pointer"}:
+            raise TypeError(f"nothing could set the allocatable or pointer component in {line!r}")
+        if not (match := _DECLARATION.match(line)):
             continue
         kind = {"integer": int, "logical": bool}.get(match[1].lower(), float)
-        for name, bounds, default in re.findall(r"(?:^|,)\s*(\w+)\s*(\(\))?\s*(=)?", match[3]):
-            yield Component(name, kind, bool(bounds) or "dimension" in attributes, bool(default))
+        for name, bounds, default in re.findall(r"(?:^|,)\s*(\w+)\s*(\(\))?\s*(=)?", match[2]):
+            if "public" in attributes or not (hidden or "private" in attributes):
+                yield Component(
+                    name, kind, bool(bounds) or "dimension" in attributes, bool(default)
+                )
+            elif not default:
+                raise TypeError(f"the component {name} must be public, or have a default")
 
 
 def bindings(template: str, module: str, type_name: str, components: list[Component]) -> str:

@@ -1,5 +1,6 @@
 """Names the cause of a wrong value or gradient, by making the usual mistakes with the reference."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from athena_py._arrays import FLOAT32, Array
+from athena_py.losses import PointwiseLoss
 from athena_py.parity._cases import SMALL, Case
 from athena_py.parity._reference import Domain, Reference
 from athena_py.parity._tolerance import Band, Tolerances, Verdict
@@ -43,14 +45,15 @@ def diagnose(check: str, trials: list[Trial], tolerances: Tolerances) -> list[Ca
         return [
             (
                 "single precision",
-                "float64 results are only as accurate as float32; look for a default `real` "
-                "variable, or a constant without its kind",
+                "float64 results are only as accurate as float32; look for a default `real` or a "
+                'constant without its kind, or pass precision="float32" if that is intended',
             )
         ]
     for kind in ("soft", "ordinary"):
         plain = [t for t in trials if t.case.kind == kind and t.case.predicted.size <= SMALL]
         if any(trial.wrong.any() for trial in plain) and (
             causes := _usual_mistake(check, plain, tolerances.reference)
+            or _other_parameter(check, plain, tolerances.reference)
         ):
             return causes
     return [_where(failed, tolerances.reference)]
@@ -140,6 +143,33 @@ def _usual_mistake(check: str, trials: list[Trial], loss: Reference) -> list[Cau
     if swapped and _REVERSED in causes and _SWAPPED not in causes:
         causes.append((_SWAPPED[0], "for this loss, they would reverse the sign too"))
     return causes
+
+
+def _other_parameter(check: str, trials: list[Trial], loss: Reference) -> list[Cause]:
+    """Search ever finer grids for a value of one parameter that gives the results."""
+    if not isinstance(loss.loss, PointwiseLoss):
+        return []
+    got = np.concatenate([trial.result.ravel() for trial in trials])
+
+    def misfit(name: str, value: float) -> float:
+        other = copy.copy(loss.loss)
+        try:
+            setattr(other, name, value)
+        except (TypeError, ValueError):
+            return np.inf
+        wanted = [answer for _, answer in _answered(check, trials, other.value_and_gradient)]
+        if len(wanted) < len(trials):
+            return np.inf
+        return float(np.linalg.norm(got - np.concatenate(wanted)) / np.linalg.norm(got))
+
+    for name, right in loss.thresholds.items():
+        best = right
+        for reach in 5.0 ** -np.arange(-1, 7):
+            grid = best * np.exp(reach * np.linspace(-1, 1, 11))
+            error, best = min((misfit(name, value), value) for value in grid.tolist())
+        if error < _MATCH and misfit(name, right) > 10 * error:
+            return [("different parameter", f"it has {name} = {best:.4g}, not {right:g}")]
+    return []
 
 
 def _slight(got: Array, wanted: Array) -> list[Cause]:

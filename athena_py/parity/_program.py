@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterable
@@ -123,7 +124,10 @@ class FortranCandidate:
             inputs, results = Path(folder, "cases"), Path(folder, "results")
             identity = write_cases(inputs, cases)
             results.touch()
-            ending = _supervise([self._folder / "program", inputs, results], results, self.timeout)
+            timeout = (
+                self.timeout + max(case.predicted.size for case in cases) // 100_000
+            )  # To read it
+            ending = _supervise([self._folder / "program", inputs, results], results, timeout)
             if not results.stat().st_size:
                 return Run(failures=[Finding("run", *ending)])
             run = read_results(results, identity, cases, ending)
@@ -140,8 +144,10 @@ class FortranCandidate:
         flags = [*map(_anchored, flags), *(f"-I{path.parent}" for path in self.sources)]
         flags = [flag for flag in flags if flag != "-w"]  # It would hide a mismatched argument
 
+        in_english = os.environ | {"LC_ALL": "C"}
+
         def compile_file(path: Path, *options: str) -> str:
-            return run_tool([*compiler, *options, "-c", str(path)], folder)
+            return run_tool([*compiler, *options, "-c", str(path)], folder, in_english)
 
         objects = {path: f"{number}.o" for number, path in enumerate(_in_build_order(texts))}
         for path, output in objects.items():
@@ -149,24 +155,30 @@ class FortranCandidate:
                 (folder / path.name).write_text(texts[path], "latin-1")
             compile_file(path if path.exists() else Path(path.name), *flags, "-o", output)
 
-        def complaint(digits: int) -> str:
+        def complaint(dtype: np.dtype[Any]) -> str:
             """Compile the wrapper's file again with the bridge, so that any error is the call's."""
             use = f"use {module}, only: {self.subroutine}" if module else ""
-            bridge = _BRIDGE.format(use=use, digits=digits, name=self.subroutine)
+            bridge = _BRIDGE.format(use=use, digits=np.finfo(dtype).precision, name=self.subroutine)
             bridged = folder / f"bridged{wrapper.suffix}"
             bridged.write_text(texts[wrapper] + bridge, "latin-1")
             try:
-                said = compile_file(bridged, *flags, "-o", objects[wrapper])
+                said = compile_file(bridged, *flags, "-o", f"{dtype}.o")
             except BuildError as error:
                 return str(error)
             return said if re.search(r"athena_py_call\n.*\n.*argument", said) else ""
 
-        precision = FLOAT32 if (as_double := complaint(15)) else FLOAT64
-        if as_double and (as_single := complaint(6)):
+        as_single, as_double = complaint(FLOAT32), complaint(FLOAT64)
+        if as_single and as_double:
             raise BuildError(
                 f"{self.subroutine} in {wrapper} must have this form, with wp real32 or real64:\n"
                 f"{FORM.format(name=self.subroutine)}\n{min(as_double, as_single, key=len)}"
             )
+        if not (as_single or as_double or "-freal-4-real-8" in flags):
+            raise BuildError(
+                f"{compiler[0]} cannot tell {self.subroutine}'s kind; put it in a module"
+            )
+        precision = FLOAT32 if as_double else FLOAT64
+        objects[wrapper] = f"{precision}.o"
 
         main = folder / "main.f90"
         main.write_text(shipped(MODULE) + _MAIN.format(bits=8 * precision.itemsize))
@@ -252,14 +264,13 @@ def _supervise(command: list[Path], results: Path, timeout: float) -> tuple[str,
     )
     listener = threading.Thread(target=listen, args=[child.stdout], daemon=True)
     listener.start()
-    status, written = None, 0
+    status, written, deadline = None, 0, time.monotonic() + timeout
     try:
-        while status is None:
-            try:
-                status = child.wait(timeout)
-            except subprocess.TimeoutExpired:
-                if written == (written := results.stat().st_size) or written < 64:
-                    break
+        while status is None and time.monotonic() < deadline:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = child.wait(0.1)
+            if written != (written := results.stat().st_size):
+                deadline = time.monotonic() + timeout
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)

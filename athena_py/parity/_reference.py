@@ -9,7 +9,7 @@ import numpy as np
 
 from athena_py._arrays import FLOAT32, FLOAT64, Array, as_real
 from athena_py._native import kernels
-from athena_py.losses import BaseLoss, NLLLoss, PointwiseLoss, get_loss
+from athena_py.losses import BaseLoss, KLDivLoss, NLLLoss, PointwiseLoss, get_loss
 from athena_py.parity._upstream import UpstreamLoss
 
 
@@ -63,6 +63,7 @@ class Reference:
         self.residual = model.residual and not (self.predicted_domain or self.expected_domain)
         self.per_sample = model.per_sample
         self.log_probabilities = isinstance(model, NLLLoss)
+        self.floors_targets = isinstance(model, KLDivLoss)
         self.probabilities = self.predicted_domain == Domain.UNIT_INTERVAL
         parameters = vars(model) | model.parameters
         self.epsilon: float = getattr(model, "epsilon", 1e-10)

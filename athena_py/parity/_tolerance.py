@@ -90,6 +90,8 @@ class Tolerances:
         value_slack = summing * abs(value) + np.sum(steepest * nudge) + tiny
         slack = rounding * steepest + tiny
         kink = high - low > eps**0.25 * np.maximum(steepest, gradient_unit)
+        if loss.probabilities:  # Those are poles
+            kink &= np.minimum(p, 1 - p) > 1e-3
         smooth_slack = slack + np.where(kink, 0, high - low)
         value_limits = [_about(value, value, value_slack)] * 2
         limits = [_about(gradient, gradient, smooth_slack)]
@@ -109,24 +111,34 @@ class Tolerances:
         limits.append(_about(low, high, slack))
 
         if loss.probabilities:
-            shift = max(self.shift, min(self.floor, eps))  # Less than a rounding cannot be seen
-            beneath = np.minimum(p, 1 - p) <= 4 * self.floor + 2 * nudge
-            nudge = nudge + 2 * np.where(beneath, self.floor, shift)
-            shift = self.floor if beneath.any() else shift
-            low, high = self._slopes_within(p, y, gradient, nudge)
-            steepest = np.maximum(abs(low), abs(high))
-            value_slack += np.sum(steepest * nudge) + 8 * shift * value_unit
-            # Beneath the floor a clipped probability has slope 0. Where the loss has a pole
-            # there, the floor alone decides the result.
-            pole = beneath & (steepest > 100 * gradient_unit)
-            if pole.any():
-                value_slack = np.inf
-            low = np.where(beneath, np.minimum(low, 0), low)
-            high = np.where(beneath, np.maximum(high, 0), high)
-            low[pole & (low < 0)], high[pole & (high > 0)] = -np.inf, np.inf
-            value_limits.append(_about(value, value, value_slack))
-            limits.append(_about(low, high, slack + 8 * shift * gradient_unit))
+            for_value, for_gradient = self._floor_slack(p, y, gradient, nudge, eps)
+            value_limits.append(_about(value, value, value_slack + for_value))
+            limits.append(_about(*for_gradient, slack))
         return Band(np.array(value), value_limits), Band(gradient, limits)
+
+    def _floor_slack(
+        self, p: Array, y: Array, gradient: Array, nudge: Array, eps: float
+    ) -> tuple[float, tuple[Array, Array]]:
+        """How far any epsilon up to the floor can move the value, and the gradient's range."""
+        value_unit, gradient_unit = self.units(p.shape)
+        room = np.minimum(p, 1 - p)
+        beneath = room <= 4 * self.floor + 2 * nudge
+        # A shift of less than one rounding cannot be seen, so it must be allowed for.
+        shift = np.where(beneath, self.floor, max(self.shift, min(self.floor, eps)))
+        low, high = self._slopes_within(p, y, gradient, nudge + 2 * shift)
+        steepest = np.maximum(abs(low), abs(high))
+        value_slack = np.sum(steepest * (nudge + 2 * shift)) + 8 * shift.max() * value_unit
+        if self.reference.floors_targets:
+            value_slack -= 2 * p.shape[1] * self.floor * np.log(self.floor) * value_unit
+        # Epsilon may be added to p (1 - p), and a clipped probability has slope 0.
+        shrunk = np.where(beneath, 1, 4 * shift / room)
+        low, high = low - shrunk * np.maximum(low, 0), high - shrunk * np.minimum(high, 0)
+        # At a pole of the loss, the floor alone decides the result.
+        pole = beneath & (steepest > 100 * gradient_unit)
+        slack = 8 * shift * gradient_unit
+        low = np.where(pole & (low < 0), -np.inf, low - slack)
+        high = np.where(pole & (high > 0), np.inf, high + slack)
+        return np.inf if pole.any() else value_slack, (low, high)
 
     def _slopes_within(self, p: Array, y: Array, slope: Array, nudge: Array) -> tuple[Array, Array]:
         """The range of the gradient as `p` moves by `nudge`; at a kink, every subgradient."""

@@ -120,6 +120,16 @@ def test_the_example_reproduces_the_error():
         parity.assert_parity(doubled, "huber")
 
 
+@pytest.mark.parametrize(
+    ("name", "parameter", "value"),
+    [("huber", "gamma", 0.5), ("tukey", "gamma", 3), ("quantile", "quantile", 0.9)],
+)
+def test_another_parameter_is_measured(name, parameter, value):
+    report = parity.compare(get_loss(name, **{parameter: value}), name)
+    assert report.causes == ["different parameter"]
+    assert f"{parameter} = {value}," in str(report)
+
+
 def test_same_seed_same_report():
     reports = [str(parity.compare(naive_huber, "mae", seed=seed)) for seed in (1, 1, 2)]
     assert reports[0] == reports[1] != reports[2]
@@ -129,6 +139,21 @@ def test_another_subgradient_is_a_note():
     report = parity.compare(lambda p, y: (abs(p - y).mean(), np.copysign(1, p - y) / p.size), "mae")
     assert report.passed
     assert [note.cause for note in report.notes] == ["kink"]
+
+
+@pytest.mark.parametrize("e", [1e-15, 1e-12, 1e-7])
+def test_floors_as_other_libraries_write_them(e):
+    def bce(p, y):
+        terms = -y * np.log(p + e) - (1 - y) * np.log(1 - p + e)
+        return terms.mean(), (p - y) / (p * (1 - p) + e) / p.size
+
+    def kl_div(p, y):
+        p, y = np.clip(p, e, 1), np.clip(y, e, 1)
+        return np.sum(y * np.log(y / p)) / len(p), -np.where(y > e, y / p, 0) / len(p)
+
+    for candidate in (bce, kl_div):
+        report = parity.assert_parity(candidate, candidate.__name__)
+        assert {note.cause for note in report.notes} == {"epsilon floor"}
 
 
 def test_a_shared_wrong_gradient_fails():

@@ -28,7 +28,6 @@ module Kitchen  ! Every way to declare a component
     real(kind=kind(1d0)), dimension(2) :: pair = [1, 2]; integer :: power = 2
     logical :: Halved = .false.
     real(real64), private :: hidden = 0
-    real(real64), allocatable :: unused(:)
     character(len=9) :: label = "a, b = 1!"
   contains
     procedure :: evaluate, traits
@@ -224,6 +223,8 @@ def test_missing_tools(monkeypatch):
         (FAIR, "fare_type", ValueError, "its types: fair_loss_type"),
         (FAIR, "a b", ValueError, "type_name must be"),
         ("absent.f90", "a", FileNotFoundError, "absent.f90"),
+        (KITCHEN.replace("hidden = 0", "hidden"), "kitchen_type", TypeError, "must be public"),
+        (KITCHEN.replace(", private", ", pointer"), "kitchen_type", TypeError, "nothing could set"),
         (3, "a", TypeError, "source must be"),
         ("module m\ntype t\nend type\nend module\n", "t", TypeError, "must extend base_loss_type"),
     ],
