@@ -72,7 +72,7 @@ contains
         value = this%gamma * (abs(r) - this%gamma / 2)
         slope = sign(this%gamma, r)
         curvature = 0
-      elsewhere
+      else where
         value = r * r / 2
         slope = r
         curvature = 1

@@ -1,4 +1,4 @@
-"""The library as Fortran programs get it: installed by meson or fetched by fpm, and used elsewhere."""
+"""The library as Fortran programs get it: from meson or fpm, outside the checkout."""
 
 import os
 import platform

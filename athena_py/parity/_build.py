@@ -108,11 +108,12 @@ def _build(files: dict[str, str], folder: Path) -> Path:
         (folder / name).parent.mkdir(exist_ok=True, parents=True)
         (folder / name).write_text(text, "latin-1")
     modules = _library_modules(folder, user | {_PUBLIC: public})
+    in_core = all(path.parent.name in ("src", "core") for path in modules.values())
     options = {
         "flags": json.loads(project()["flags.json"])[_native.isa].split(),
         "modules": list(modules),
         # The installed kernels run the shared loop; of this copy, only a built-in formula can run.
-        "library_optimization": "3" if any("losses" in module for module in modules) else "0",
+        "library_optimization": "0" if in_core else "3",
         "numpy_dirs": [np.get_include(), numpy.f2py.get_include()],
         "user_sources": list(user),
     }
@@ -130,7 +131,7 @@ def _build(files: dict[str, str], folder: Path) -> Path:
 
 
 def _public_module(user: dict[str, str]) -> str:
-    """athena_py__loss, less the modules of which the user names nothing; those are slow to build."""
+    """athena_py__loss, less the modules of which the user names nothing, to build sooner."""
     words = set(re.findall(r"\w+", " ".join(user.values()).lower()))
     return "".join(
         f"{line}\n".replace(", ", ", &\n")
@@ -139,13 +140,13 @@ def _public_module(user: dict[str, str]) -> str:
     )
 
 
-def _library_modules(folder: Path, files: dict[str, str]) -> list[str]:
+def _library_modules(folder: Path, files: dict[str, str]) -> dict[str, Path]:
     """The library's modules that these files use, directly or not. Each has a file of its name."""
     paths = {path.stem: path for path in (folder / "src").rglob("*.[fF]90")}
-    needed, pending = [], [m for item in files.items() for m in _sources.modules_used(*item)]
+    needed, pending = {}, [m for item in files.items() for m in _sources.modules_used(*item)]
     while pending:
         if (module := pending.pop()) in paths and module not in needed:
-            needed.append(module)
+            needed[module] = paths[module]
             text = _sources.with_includes(paths[module], _sources.read_source(paths[module]))
             pending += _sources.modules_used(module, text)
     return needed

@@ -16,6 +16,7 @@ Pair = tuple[Array, Array]
 #: Cases up to this size are shown whole, and serve to tell causes apart.
 SMALL = 12
 MAX_ELEMENTS = 10**7
+_PRECISIONS: tuple[np.dtype[Any], ...] = (FLOAT32, FLOAT64)
 # Few shapes, since a jitted candidate compiles for each. The large one has prime sides, so that
 # blocked and unrolled loops have a remainder.
 _SMALL_SHAPES = ((1, 5), (4, 1), (3, 2))
@@ -36,7 +37,7 @@ class Case:
 
 
 def as_precision(precision: Any) -> np.dtype[Any]:
-    for dtype in (FLOAT32, FLOAT64):
+    for dtype in _PRECISIONS:
         if any(precision is form or precision == form for form in (dtype.name, dtype.type)):
             return dtype
     raise ValueError(f'precision must be "float32", "float64" or None, not {precision!r}')
@@ -48,7 +49,7 @@ def make_cases(
     """Return the cases, the mildest first, since a crash in Fortran ends the run."""
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"seed must be an integer, 0 or more, not {seed!r}")
-    dtypes = [FLOAT32, FLOAT64] if precision is None else [as_precision(precision)]
+    dtypes = list(_PRECISIONS) if precision is None else [as_precision(precision)]
     if reference.precision is FLOAT32:
         dtypes = [FLOAT32]
     large = [_LARGE_SHAPE, *map(_as_shape, shapes)]

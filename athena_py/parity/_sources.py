@@ -64,7 +64,7 @@ def read_source(path: Path) -> str:
 
 
 def with_includes(path: Path, text: str, outer: tuple[Path, ...] = ()) -> str:
-    """Return a file's text with its includes in place, and markers that keep the line numbers."""
+    """Return a file's text with its includes in place, and markers for the line numbers."""
     name = os.fsencode(path.name).decode("latin-1")
     lines = [f'# 1 "{name}"']
     for number, line in enumerate(text.split("\n"), 1):

@@ -53,7 +53,7 @@ class UpstreamLoss:
     #: athena has no other.
     precision = FLOAT32
 
-    def __init__(self, name: str, **parameters: float) -> None:
+    def __init__(self, name: str, **parameters: Any) -> None:
         if not isinstance(name, str) or name.lower() not in _FORMULAS:
             raise ValueError(f"name must be one of {', '.join(map(repr, _FORMULAS))}: {name!r}")
         self.name, self.parameters = name.lower(), parameters

@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 import athena_py
 from athena_py import HuberLoss, LinearObjective, parity
 
+pytestmark = pytest.mark.kernels
+
 FAIR = Path(__file__).parents[2] / "examples" / "fair_loss.f90"
 KITCHEN = """\
 module Kitchen  ! Every way to declare a component
