@@ -5,7 +5,7 @@
     integer, parameter :: wp = real/**/BITS
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..), expected(..)
-    real(wp), intent(in), optional :: sample_weight(:)
+    real(wp), intent(in), optional, contiguous :: sample_weight(:)
     character(len=*), intent(in), optional :: reduction  !! "mean" or "sum"
     integer, intent(out), optional :: stat
     real(wp) :: value
@@ -19,7 +19,7 @@
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..)
     integer, intent(in) :: expected(:)
-    real(wp), intent(in), optional :: sample_weight(:)
+    real(wp), intent(in), optional, contiguous :: sample_weight(:)
     character(len=*), intent(in), optional :: reduction
     integer, intent(out), optional :: stat
     real(wp) :: value
@@ -34,7 +34,7 @@
     real(wp), intent(in), contiguous :: predicted(..), expected(..)
     real(wp), intent(out), contiguous :: value(..)  !! A scalar, but an array under "none"
     real(wp), intent(out), contiguous :: gradient(..)
-    real(wp), intent(in), optional :: sample_weight(:)
+    real(wp), intent(in), optional, contiguous :: sample_weight(:)
     character(len=*), intent(in), optional :: reduction  !! "mean", "sum" or "none"
     integer, intent(out), optional :: stat
     real(wp), intent(out), contiguous, optional :: hessian(..)  !! Its diagonal
@@ -50,7 +50,7 @@
     real(wp), intent(in), contiguous :: predicted(..)
     integer, intent(in) :: expected(:)
     real(wp), intent(out), contiguous :: value(..), gradient(..)
-    real(wp), intent(in), optional :: sample_weight(:)
+    real(wp), intent(in), optional, contiguous :: sample_weight(:)
     character(len=*), intent(in), optional :: reduction
     integer, intent(out), optional :: stat
     real(wp), intent(out), contiguous, optional :: hessian(..)
