@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet
 BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers user_fortran cluster
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-fortran test-checked lint docs bench compiler clean
+.PHONY: demo test test-fortran test-checked test-install lint docs bench compiler clean
 
 demo: $(VENV)/.package
 	python -P examples/demo.py
@@ -26,6 +26,9 @@ test-fortran: $(VENV)/.package
 test-checked:
 	$(MAKE) test VENV=build/checked-venv BUILD=build/python-checked \
 		SETUP="-Csetup-args=-Disas=baseline -Csetup-args=-Dfortran_args=-fcheck=bounds,do,mem,pointer"
+
+test-install: compiler
+	PYTHON=$(PYTHON) sh tools/check-install.sh
 
 lint: $(VENV)/.lint
 	ruff check .
