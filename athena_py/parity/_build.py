@@ -65,9 +65,7 @@ def load(files: dict[str, str]) -> Any:
     try:
         return importlib.util.module_from_spec(spec)
     except ImportError as error:
-        raise BuildError(
-            f"the built loss cannot be loaded; delete it to rebuild: {error}"
-        ) from error
+        raise BuildError(f"the loss does not load; is a source missing? {error}") from error
 
 
 @contextlib.contextmanager
@@ -121,6 +119,9 @@ def _build(files: dict[str, str], folder: Path) -> Path:
     machine = f"[binaries]\npython = {sys.executable!r}\n[project options]\n{settings}"
     (folder / "native.ini").write_text(machine)
     run_tool(["meson", "setup", "build", "--native-file", "native.ini"], folder, environment)
+    for text in user.values():  # The compiler quotes a bad line from the file that it names
+        for name, original in _sources.originals(text).items():
+            (folder / "build" / os.fsdecode(name.encode("latin-1"))).write_text(original, "latin-1")
     try:
         run_tool(["ninja", "-C", "build"], folder, environment)
     except BuildError as error:

@@ -70,9 +70,19 @@ def with_includes(path: Path, text: str, outer: tuple[Path, ...] = ()) -> str:
     for number, line in enumerate(text.split("\n"), 1):
         match = _INCLUDE.match(line)
         if match and (inner := (path.parent / match[1]).resolve()).is_file() and inner not in outer:
-            line = f'{with_includes(inner, read_source(inner), (*outer, inner))}\n# {number + 1} "{name}"'
+            lines.append(with_includes(inner, read_source(inner), (*outer, inner)))
+            line = f'# {number + 1} "{name}"'
         lines.append(line)
     return "\n".join(lines) + "\n"
+
+
+def originals(text: str) -> dict[str, str]:
+    """Undo `with_includes`, but for the include lines: return each file's text by its name."""
+    files: dict[str, list[str]] = {}
+    for start, name, part in re.findall(r'(?ms)^# (\d+) "([^\n/]*)"\n(.*?)(?=^# \d+ "|\Z)', text):
+        lines = files.setdefault(name, [])
+        lines[int(start) - 1 :] = [""] * (int(start) - 1 - len(lines)) + part.split("\n")
+    return {name: "\n".join(lines) for name, lines in files.items()}
 
 
 def statements(name: str, text: str) -> Iterator[str]:

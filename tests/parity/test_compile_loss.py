@@ -208,7 +208,7 @@ def test_edited_source_is_rebuilt(Fair, tmp_path):
 
 def test_compiler_message(tmp_path):
     (tmp_path / "typo.f90").write_text(FAIR.read_text().replace("log(1 + u)", "log(1 + v)"))
-    with pytest.raises(parity.BuildError, match=r"(?s)typo\.f90:24.*no IMPLICIT type") as error:
+    with pytest.raises(parity.BuildError, match=r"(?s)typo\.f90:24.*value = this.*no IMPLICIT type") as error:
         parity.compile_loss(tmp_path / "typo.f90", "fair_loss_type")
     assert len(str(error.value)) < 600
 
