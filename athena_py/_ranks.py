@@ -203,5 +203,7 @@ def _builtin_kind(error: BaseException) -> type[BaseException]:
     return next(
         kind
         for kind in type(error).__mro__
-        if kind.__module__ == "builtins" and not issubclass(kind, UnicodeError | BaseExceptionGroup)
+        if issubclass(kind, BaseException)
+        and kind.__module__ == "builtins"
+        and not issubclass(kind, UnicodeError | BaseExceptionGroup)
     )

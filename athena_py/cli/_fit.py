@@ -50,17 +50,16 @@ def fit(options: Namespace, ranks: Ranks) -> None:
     if ranks.rank:
         return
 
-    errors = result.std_errors
     report = {
         **model,
         "target": columns.target,
         "classes": share.classes,
         "numbered_columns": columns.width,
         "rows": rows,
-        "coef": dict(zip(columns.features, result.coef, strict=True)),
+        "coef": dict(zip(columns.features, result.coef.T, strict=True)),
         "intercept": result.intercept,
         "scale": result.scale,
-        "std_errors": errors,
+        "std_errors": result.std_errors,
         "converged": result.converged,
     }
     saved = to_json(_stored.stamped("fit", report))

@@ -1,6 +1,7 @@
 """The `loss` and `info` commands."""
 
 import importlib.metadata
+import operator
 from argparse import Namespace
 from typing import Any
 
@@ -39,10 +40,10 @@ def info(options: Namespace, ranks: Ranks) -> None:
         from mpi4py import MPI
 
         facts["MPI"] = " ".join(MPI.Get_library_version().splitlines()[0].split())
-        facts["nodes"] = len(ranks.fold({MPI.Get_processor_name()}, set.union))
+        facts["nodes"] = len(ranks.fold({MPI.Get_processor_name()}, operator.or_))
         # Nodes may differ, so each value that occurs is listed.
         for key in ("instruction set", "threads"):
-            values = sorted(ranks.fold({facts[key]}, set.union))
+            values = sorted(ranks.fold({facts[key]}, operator.or_))
             facts[key] = values[0] if len(values) == 1 else ", ".join(map(str, values))
     if ranks.rank == 0:
         lines = (f"{key + ':':<17}{value}" for key, value in facts.items())

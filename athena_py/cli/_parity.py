@@ -35,7 +35,7 @@ def _check(options: Namespace, ranks: Ranks) -> int:
         print(f"Wrote {options.export}, and beside it the Fortran module that reads it.")
         return 0
     if options.results:
-        report = checker.check_results(*options.results, reference)
+        report = checker.check_results(options.results[0], options.results[1], reference)
     else:
         report = checker.compare(_candidate(options), reference, **cases)
     print(printable(str(report)))

@@ -142,7 +142,6 @@ def _quantify(commands: Any) -> None:
         "labels (default: train logistic regression)",
     )
     add("--interval", type=float, metavar="LEVEL", help="add bootstrap intervals, such as 0.95")
-    add("--seed", type=int, default=0, metavar="N", help="for folds and resamples (default: 0)")
     _add_output(parser, "write .csv, .tsv or .json")
     _add_dialect(parser)
 

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,37 +13,26 @@ from athena_py.cli import _stored
 from athena_py.cli._options import dialect
 from athena_py.cli._output import as_text, check_outputs, csv_writer, destination
 from athena_py.cli.tables import Columns, read_share
-from athena_py.losses._pointwise import PointwiseLoss
-from athena_py.losses._registry import get_loss
+from athena_py.fitting import LinearFit
+from athena_py.losses._registry import as_pointwise, get_loss
 
 
-@dataclass
-class SavedFit:
-    loss: PointwiseLoss
-    columns: Columns
-    coef: Array
-    intercept: Array
-    classes: list[Any] | None
-
-    @classmethod
-    def load(cls, path: Path) -> "SavedFit":
-        saved = _stored.load(path, "fit")
-        try:
-            loss = get_loss(saved["loss"], **saved["parameters"])
-            coef = np.array(list(saved["coef"].values()), float)
-            intercept, classes = np.array(saved["intercept"], float), saved["classes"]
-            outputs = (len(classes),) if loss.per_sample else ()
-            if not coef.size or coef.shape[1:] != outputs or intercept.shape != outputs:
-                raise ValueError("coef and intercept have the wrong shape")
-            if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
-                raise ValueError("coef and intercept must be finite")
-            columns = Columns(list(saved["coef"]), width=saved["numbered_columns"])
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise ValueError(f"the saved fit {path} is damaged: {error!r}") from error
-        return cls(loss, columns, coef, intercept, classes)
-
-    def predict(self, features: Array) -> Array:
-        return self.loss.inverse_link(features @ self.coef + self.intercept)
+def load_fit(path: Path) -> tuple[LinearFit, Columns, list[Any] | None]:
+    """Return a saved fit, its columns, and its classes if it has any."""
+    saved = _stored.load(path, "fit")
+    try:
+        loss = as_pointwise(get_loss(saved["loss"], **saved["parameters"]))
+        coef = np.array(list(saved["coef"].values()), float)
+        intercept, classes = np.array(saved["intercept"], float), saved["classes"]
+        outputs = (len(classes),) if loss.per_sample else ()
+        if not coef.size or coef.shape[1:] != outputs or intercept.shape != outputs:
+            raise ValueError("coef and intercept have the wrong shape")
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError("coef and intercept must be finite")
+        columns = Columns(list(saved["coef"]), width=saved["numbered_columns"])
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"the saved fit {path} is damaged: {error!r}") from error
+    return LinearFit(coef.T, intercept, loss), columns, classes
 
 
 def predict(options: Namespace, ranks: Ranks) -> None:
@@ -53,8 +41,8 @@ def predict(options: Namespace, ranks: Ranks) -> None:
     if suffix in (".parquet", ".pq", ".json", ".xlsx", ".gz"):
         raise ValueError(f"cannot write {suffix}; --out takes .csv, .tsv or .npy")
     check_outputs(ranks, [out], [options.fit, *options.data])
-    fit = SavedFit.load(options.fit)
-    share = read_share(options.data, fit.columns, dialect(options), ranks)
+    fit, columns, classes = load_fit(options.fit)
+    share = read_share(options.data, columns, dialect(options), ranks)
     share.check()
     own = [fit.predict(block) for block in share.blocks()]
     rows = ranks.sum(sum(map(len, own)))
@@ -66,25 +54,27 @@ def predict(options: Namespace, ranks: Ranks) -> None:
         if suffix == ".npy":
             _write_npy(file, (rows, *fit.intercept.shape), blocks)
         else:
-            _write_csv(csv_writer(file, out), fit, blocks)
+            _write_csv(csv_writer(file, out), fit, classes, blocks)
 
 
 def _write_npy(file: IO[bytes], shape: tuple[int, ...], blocks: Iterable[Array]) -> None:
     header = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(file, header)  # type: ignore[no-untyped-call]
+    np.lib.format.write_array_header_1_0(file, header)
     for block in blocks:
         file.write(block.tobytes())
 
 
-def _write_csv(writer: Any, fit: SavedFit, blocks: Iterable[Array]) -> None:
+def _write_csv(
+    writer: Any, fit: LinearFit, classes: list[Any] | None, blocks: Iterable[Array]
+) -> None:
     """The prediction; for a classifier, the likeliest class and then the probabilities."""
-    if fit.classes is None:
+    if classes is None:
         writer.writerow(["predicted"])
         for block in blocks:
             writer.writerows(zip(block.tolist()))
         return
-    labels, scores = [as_text(label) for label in fit.classes], not fit.loss.smooth
-    shown = fit.classes if fit.loss.per_sample else fit.classes[1:]
+    labels, scores = [as_text(label) for label in classes], not fit.loss.smooth
+    shown = classes if fit.loss.per_sample else classes[1:]
     kind = "score" if scores else "probability"
     writer.writerow(["predicted", *(as_text(f"{kind} of {label}") for label in shown)])
     for block in blocks:

@@ -13,7 +13,7 @@ from athena_py.quantify import METHODS
 
 
 def quantify(options: Namespace, ranks: Ranks) -> None:
-    """Every rank trains the same seeded quantifier, and then reads only its own bags."""
+    """Every rank trains the same quantifier, and then reads only its own bags."""
     check_outputs(ranks, [options.out], [options.train, *options.bags])
     name, quantifier = _method(options)
     text, alone = dialect(options), Ranks()
@@ -50,13 +50,10 @@ def _method(options: Namespace) -> tuple[str, Any]:
     if name is None:
         raise ValueError(f"unknown --method {options.method!r}; choose from {', '.join(METHODS)}")
     quantifier = METHODS[name]()
-    parameters = quantifier.get_params()
     if options.precomputed:
-        if "estimator" not in parameters:
+        if "estimator" not in quantifier.get_params():
             raise ValueError(f"--precomputed does not apply to {name}, which uses no classifier")
         quantifier.set_params(estimator="precomputed")
-    if "random_state" in parameters:
-        quantifier.set_params(random_state=options.seed)
     return name, quantifier.set_params(**dict(options.set))
 
 

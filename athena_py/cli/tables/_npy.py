@@ -15,7 +15,7 @@ class NpyTable(Table):
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            array = np.asarray(open_memmap(path, mode="r"))  # type: ignore[no-untyped-call]
+            array = np.asarray(open_memmap(path, mode="r"))
         except (ValueError, EOFError) as error:
             raise ValueError(f"{path} is not a whole .npy file of numbers: {error}") from error
         fields = array.dtype.names
