@@ -1,5 +1,6 @@
 """Solvers for any objective of one bag: SciPy's, a grid and a ternary search."""
 
+import contextlib
 import math
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,10 @@ from athena_py._arrays import Array
 
 GRID_POINTS = 101
 _WIDTH = 1e-10  # Where a search along a line stops
-_RESTARTS = 4
+_RESTARTS = 10
+_FINISHED = 1e-8  # A gap, as a part of the loss's variation, that needs no restart
+# SLSQP has stalled if this many iterations gain less than this part of the loss's variation.
+_PATIENCE, _STALL = 20, 1e-13
 
 
 class Objective(Protocol):
@@ -43,55 +47,89 @@ def variation(objective: Objective) -> float:
     return float(np.median(changes)) if changes else abs(level) or 1.0
 
 
-def _scaled(objective: Objective, unit: float) -> Callable[[Array], tuple[float, Array]]:
-    def scaled(x: Array) -> tuple[float, Array]:
-        value, gradient = objective.value_and_gradient(onto_simplex(x))
-        # SciPy backs away from a huge value, but not from an infinite one.
-        return min(value / unit, 1e100), np.nan_to_num(gradient / unit, posinf=1e10, neginf=-1e10)
+class _Scaled:
+    """An objective as SciPy should see it: in its own unit, finite, and defined off the simplex."""
 
-    return scaled
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.unit = objective, variation(objective)
+
+    def value(self, x: Array) -> float:
+        # SciPy backs away from a huge value, but not from an infinite one.
+        return min(self.objective.value(onto_simplex(x)) / self.unit, 1e100)
+
+    def gradient(self, x: Array) -> Array:
+        gradient = self.objective.value_and_gradient(onto_simplex(x))[1]
+        return np.nan_to_num(gradient / self.unit, posinf=1e10, neginf=-1e10)
+
+
+class _StalledError(Exception):
+    """Ends a run of SLSQP, which at a kink would go on to its limit without getting anywhere."""
 
 
 def slsqp(objective: Objective, start: Array | None = None) -> Array:
+    """Restarted, since it stops early when its estimate of the Hessian has gone bad."""
+    scaled, middle = _Scaled(objective), centre(objective.classes)
+    best = middle if start is None else start
+    idle = 0
+    for run in range(_RESTARTS):
+        # From a face it may never get back inside, since slopes there can be infinite.
+        inside = best + (0.1 ** (run + 1) if idle else 0) * (middle - best)
+        found = _run_slsqp(scaled, inside)
+        gain = scaled.value(best) - scaled.value(found)
+        best = found if gain >= 0 else best
+        idle = 0 if gain > _STALL else idle + 1
+        if idle > 2 or -scaled.gradient(best).min() < _FINISHED:
+            break
+    return best
+
+
+def _run_slsqp(scaled: _Scaled, start: Array) -> Array:
     from scipy.optimize import Bounds, minimize
 
-    classes, unit = objective.classes, variation(objective)
-    p = centre(classes) if start is None else start
-    value, ones = objective.value(p), np.ones(classes)
-    # It often stops early, when its estimate of the Hessian has gone bad; a restart renews that.
-    for _ in range(_RESTARTS):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="scipy")
-            found = minimize(
-                _scaled(objective, unit),
-                p,
-                jac=True,
-                method="SLSQP",
-                bounds=Bounds(0, 1),
-                constraints={"type": "eq", "fun": lambda x: x.sum() - 1, "jac": lambda _: ones},
-                options={"ftol": 1e-18, "maxiter": 200 + 10 * classes},
-            )
-        candidate = onto_simplex(found.x)
-        gain = value - objective.value(candidate)
-        if gain >= 0:
-            p, value = candidate, value - gain
-        if not gain > 1e-14 * unit:
-            break
-    return p
+    # Its first estimate of the Hessian is the identity, so measure each class in a unit to match.
+    hessian = getattr(scaled.objective, "hessian", None)
+    curvature = np.abs(np.diag(hessian(start))) / scaled.unit if hessian else 1 / (start + 1e-3)
+    units = np.clip(np.nan_to_num(curvature), 1, 1e16) ** -0.5
+    best, least, history = start, scaled.value(start), []
+
+    def remembered(x: Array) -> float:
+        nonlocal best, least
+        if (value := scaled.value(units * x)) <= least:
+            best, least = onto_simplex(units * x), value
+        return value
+
+    def watch(_: Array) -> None:
+        history.append(least)
+        if len(history) > _PATIENCE and history[-_PATIENCE] - least < _STALL:
+            raise _StalledError
+
+    with warnings.catch_warnings(), contextlib.suppress(_StalledError):
+        warnings.filterwarnings("ignore", module="scipy")
+        minimize(
+            remembered,
+            start / units,
+            jac=lambda x: units * scaled.gradient(units * x),
+            method="SLSQP",
+            bounds=Bounds(0, np.inf),
+            constraints={"type": "eq", "fun": lambda x: units @ x - 1, "jac": lambda _: units},
+            callback=watch,
+            options={"ftol": 1e-18, "maxiter": 200 + 10 * len(start)},
+        )
+    return best
 
 
 def trust_constr(objective: Objective) -> Array:
     from scipy.optimize import BFGS, Bounds, LinearConstraint, minimize
 
-    classes, unit = objective.classes, variation(objective)
+    classes, scaled = objective.classes, _Scaled(objective)
     hessian = getattr(objective, "hessian", None)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="scipy")
         found = minimize(
-            _scaled(objective, unit),
+            scaled.value,
             centre(classes),
-            jac=True,
-            hess=(lambda x: hessian(onto_simplex(x)) / unit) if hessian else BFGS(),
+            jac=scaled.gradient,
+            hess=(lambda x: hessian(onto_simplex(x)) / scaled.unit) if hessian else BFGS(),
             method="trust-constr",
             bounds=Bounds(0, np.inf, keep_feasible=True),
             constraints=LinearConstraint(np.ones(classes), 1, 1),

@@ -14,8 +14,9 @@ from athena_py.losses._likelihood import NegativeLogLikelihoodLoss
 from athena_py.prevalence import _general
 from athena_py.prevalence._result import PrevalenceResult
 
-# In units of the loss's variation: a gap that needs no closer look, and a gain that counts.
-_SMALL_GAP, _GAIN = 1e-6, 1e-8
+# In units of the loss's variation: a gap that needs no closer look, a gain that counts, and one
+# so large that the search has found another valley.
+_SMALL_GAP, _GAIN, _VALLEY = 1e-6, 1e-8, 1e-4
 _PROBE_STEPS = (1, 0.75, 0.5, 0.25, 0.1, 1e-2, 1e-3, 1e-5)
 _RADIUS = 0.05  # Of the box in which tangents model the loss
 _ROUNDS = 20
@@ -45,6 +46,8 @@ class UserObjective:
         """The loss; NaN counts as infinity, a place to stay away from."""
         with np.errstate(all="ignore"):
             result = self.loss(*self._arguments(p))
+        if isinstance(result, float) and not math.isnan(result):
+            return float(result)
         if np.size(result) != 1 or np.asarray(result).dtype.kind not in "fiu":
             raise TypeError(f"loss must return one real number, but returned {result!r}")
         value = float(np.asarray(result).item())
@@ -115,10 +118,10 @@ def solve(objective: UserObjective, solver: str, bag: int) -> PrevalenceResult:
         gap = float(np.nan_to_num(np.maximum(-gradient.min(), 0), nan=np.inf, posinf=np.inf))
         gain = _GAIN * unit + 1e-13 * abs(value)
         other = _probe(objective, p)
-        if objective.value(other) < value - gain:
+        if objective.value(other) < value - _VALLEY * unit:
             other = _general.slsqp(objective, other) if rounds_left else other
         elif gap > _SMALL_GAP * unit or _has_kink(objective, p, value, unit):
-            other = _cut_planes(objective, p, unit)
+            other = min(other, _cut_planes(objective, p, unit), key=objective.value)
         converged = math.isfinite(value) and objective.value(other) >= value - gain
         if converged or not rounds_left:
             break
@@ -146,7 +149,10 @@ def _cut_planes(objective: UserObjective, p: Array, unit: float) -> Array:
     classes, generator = objective.classes, np.random.default_rng(0)
     best, least, trial = p, objective.value(p), p
     points, values, slopes = [], [], []
-    for _ in range(50 + 20 * classes):
+    last_gain = 0
+    for cut in range(50 + 20 * classes):
+        if cut > last_gain + 15 + 3 * classes:
+            break
         # A tangent is taken a little to one side, since differences are wrong on a kink.
         aside = float(np.clip(np.abs(trial - best).max() / 100, 1e-7, 1e-4))
         point = trial + aside * (generator.dirichlet(np.ones(classes)) - trial)
@@ -173,5 +179,6 @@ def _cut_planes(objective: UserObjective, p: Array, unit: float) -> Array:
             break
         trial = _general.onto_simplex(best + model.x[:-1] / 1e3)
         if (value := objective.value(trial)) < least:
+            last_gain = cut if value < least - _GAIN * unit else last_gain
             best, least = trial, value
     return best

@@ -20,7 +20,7 @@ module athena_py__divergence
     integer :: term = unknown_term
     real(wp) :: mixture_floor = bin_floor
     real(wp) :: empty_target = 0, cushion = 0
-      !! Where q is 0, the terms with roots take the first for q, and add the second to m
+      !! Where q is 0, the steepest terms take the first for q, and add the second to m
   contains
     procedure :: evaluate, evaluate_block64
   end type divergence_type
@@ -83,7 +83,7 @@ contains
     else if (this%term == probsymm_term) then
       call probsymm(m, q, loss, slope, curvature)
     else if (this%term == jeffreys_term) then
-      call jeffreys(m, q, loss, slope, curvature)
+      call jeffreys(padded_m, padded_q, loss, slope, curvature)
     else
       call affinity(padded_m, padded_q, loss, slope, curvature)
     end if

@@ -44,14 +44,15 @@ contains
     call objective%evaluate(this%point)
     singular = .false.
     gap = 0
-    moved = 0
+    this%step%weakest = 0
+    moved = 1
     last_moved = 0
     best_gap = huge(gap)
     best_value = huge(gap)
     last_gain = 0
     do iteration = 1, 200 + 20 * objective%classes
       last_gap = gap
-      gap = this%point%relative_gap()
+      gap = residual(this%point)
       ! On an ill-conditioned face a tiny gap leaves room for error, which further steps remove.
       if (gap <= finished) then
         if (moved < 1.0e-9_wp .or. this%step%weakest > 1.0e-3_wp) exit
@@ -82,6 +83,15 @@ contains
     call clear_dust(this, objective)
     if (singular) call share_among_twins(this, objective)
   end subroutine minimise
+
+  pure real(wp) function residual(point)
+    !! The relative gap, or more if a class should shrink: the gap hardly sees a small one.
+    type(point_type), intent(in) :: point
+
+    residual = max(point%relative_gap(), &
+                   maxval(min(point%p, (point%gradient - point%level) &
+                              / (point%scale + point%mean_scale + tiny(eps)))))
+  end function residual
 
   pure real(wp) function noise(point)
     !! A bound on the rounding in the value.

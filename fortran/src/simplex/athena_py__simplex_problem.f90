@@ -60,7 +60,7 @@ contains
       this%traits = loss%traits()
       this%recipe = loss%recipe()
       this%constant_hessian = this%recipe%term == square_term
-      allocate(this%formula, source=solver_term(this%recipe))
+      allocate(this%formula, source=divergence_type(term=this%recipe%term))
     class is (base_loss_type)
       this%family = pointwise
       this%traits = loss%traits()
@@ -91,18 +91,6 @@ contains
     stat = merge(stat_ok, stat_no_memory, stat == 0)
     if (stat == stat_ok) this%mass = 1
   end subroutine prepare
-
-  pure type(divergence_type) function solver_term(recipe) result(term)
-    !! The solver leaves out the floors. They change a term by about their own size, except under a
-    !! root, so there an empty bin of the target keeps its floor. That would draw a class away from
-    !! zero by some 1e-12, were it not for the cushion.
-    type(recipe_type), intent(in) :: recipe
-
-    term%term = recipe%term
-    term%empty_target = merge(mass_floor, 0.0_wp, recipe%normalize)
-    term%cushion = 1.0e3_wp * term%empty_target
-    if (recipe%term == jeffreys_term) term%mixture_floor = far_below
-  end function solver_term
 
   subroutine reserve(this, rows, stat)
     type(problem_type), intent(inout), target :: this
@@ -248,37 +236,50 @@ contains
     integer, intent(inout) :: stat
     integer :: k
 
-    associate (a => this%a(:this%rows, :), recipe => this%recipe, mass => this%mass, &
-               offset => this%offset(:this%rows), highest => this%curvature(:this%rows))
+    associate (a => this%a(:this%rows, :), mass => this%mass, term => this%recipe%term, &
+               lowest => this%offset, highest => this%curvature)
       do k = 1, this%classes
         mass(k) = total_mass(this%rows, this%a(:, k))
-        if (recipe%term == jeffreys_term) call floor_bins(recipe, this%a(:this%rows, k), mass(k))
       end do
-      if (recipe%normalize) then
+      if (this%recipe%normalize) then
         if (.not. all(mass >= tiny(mass) .and. mass <= huge(mass))) stat = stat_bad_predicted
         if (stat /= stat_ok) return
       else
         ! A power of two, which changes no digit.
         this%unit = set_exponent(1.0_wp, exponent(min(max(maxval(mass), tiny(mass)), huge(mass))))
-        mass = 1
       end if
       do k = 1, this%classes
-        this%a(:this%rows, k) = this%a(:this%rows, k) * (1 / (mass(k) * this%unit))
+        a(:, k) = a(:, k) * (1 / merge(mass(k), this%unit, this%recipe%normalize))
       end do
-      if (recipe%term /= square_term) return
+      if (term == square_term .or. term == jeffreys_term) call find_range(a, lowest, highest)
       ! What all classes share in a row cancels in the residual, but would swamp the Hessian.
-      offset = a(:, 1)
-      highest = a(:, 1)
-      do k = 2, this%classes
-        offset = min(offset, a(:, k))
-        highest = max(highest, a(:, k))
-      end do
-      offset = max(offset, min(highest, 0.0_wp))
+      if (term == square_term) this%offset = max(lowest, min(highest, 0.0_wp))
       do k = 1, this%classes
-        a(:, k) = a(:, k) - offset
+        if (term == square_term) then
+          a(:, k) = a(:, k) - this%offset
+        else if (term == jeffreys_term) then
+          ! In other rows a bag either keeps the mixture above the floor, or is empty.
+          associate (floor => jeffreys_floor(this, mass(k)))
+            a(:, k) = merge(max(a(:, k), floor), a(:, k), highest < 1.0e4_wp * floor)
+          end associate
+        end if
       end do
+      if (.not. this%recipe%normalize) mass = 1
     end associate
   end subroutine scale_columns
+
+  pure subroutine find_range(a, lowest, highest)
+    real(wp), intent(in) :: a(:, :)
+    real(wp), intent(out), contiguous :: lowest(:), highest(:)
+    integer :: k
+
+    lowest = a(:, 1)
+    highest = a(:, 1)
+    do k = 2, size(a, 2)
+      lowest = min(lowest, a(:, k))
+      highest = max(highest, a(:, k))
+    end do
+  end subroutine find_range
 
   pure real(wp) function total_mass(n, x) result(mass)
     integer(int64), intent(in) :: n
@@ -292,16 +293,15 @@ contains
     end do
   end function total_mass
 
-  pure subroutine floor_bins(recipe, x, mass)
-    !! Jeffreys' divergence is infinite at an empty bin, so it alone is solved with its floor.
-    type(recipe_type), intent(in) :: recipe
-    real(wp), intent(inout), contiguous :: x(:)
-    real(wp), intent(inout) :: mass
+  elemental real(wp) function jeffreys_floor(this, mass) result(floor)
+    !! Jeffreys' divergence is infinite at an empty bin, so its floor is part of its definition.
+    !! This is that floor for a vector of this mass, in the solver's units.
+    type(problem_type), intent(in) :: this
+    real(wp), intent(in) :: mass
 
-    x = max(x, recipe%target_floor * merge(mass, 1.0_wp, mass > 0 .and. mass < 1), &
-            sqrt(far_below) * mass)
-    if (mass > 0) mass = total_mass(size(x, kind=int64), x)
-  end subroutine floor_bins
+    floor = this%recipe%target_floor * merge(mass, 1.0_wp, mass > 0 .and. mass < 1)
+    floor = max(floor / merge(mass, this%unit, this%recipe%normalize), sqrt(far_below))
+  end function jeffreys_floor
 
   subroutine centre_distances(this)
     !! On the simplex, a number added to all of M only adds a constant.
@@ -322,7 +322,7 @@ contains
     integer(int64), intent(in) :: rows
     real(wp), intent(in), target :: target(rows)
     integer, intent(out) :: stat
-    real(wp) :: mass
+    real(wp) :: mass, unit
 
     this%target => target
     stat = stat_bad_expected
@@ -334,18 +334,39 @@ contains
         this%constant = 2 * least - this%offset(1)
       end associate
     case (matching)
-      this%y = target
       mass = total_mass(rows, target)
-      if (this%recipe%term == jeffreys_term) call floor_bins(this%recipe, this%y, mass)
-      if (.not. this%recipe%normalize) mass = this%unit
-      if (.not. (mass >= tiny(mass) .and. mass <= huge(mass))) return
-      this%y = this%y * (1 / mass)
-      if (this%recipe%term == square_term) this%y = this%y - this%offset
+      unit = merge(mass, this%unit, this%recipe%normalize)
+      if (.not. (unit >= tiny(unit) .and. unit <= huge(unit))) return
+      if (this%recipe%term == square_term) then
+        this%y = target * (1 / unit) - this%offset
+      else
+        this%y = target * (1 / unit)
+        call floor_target(this, mass)
+      end if
     case default
       this%y = target
     end select
     stat = stat_ok
   end subroutine load_target
+
+  subroutine floor_target(this, mass)
+    !! The solver leaves out the floors, which change a term by about their own size. Under a root
+    !! or a logarithm they matter more, so there an empty bin of the target keeps its floor. That
+    !! would draw an absent class away from zero by some 1e-12, were it not for the cushion.
+    type(problem_type), intent(inout) :: this
+    real(wp), intent(in) :: mass
+
+    select type (term => this%formula)
+    type is (divergence_type)
+      term%empty_target = merge(mass_floor, 0.0_wp, this%recipe%normalize)
+      if (term%term == jeffreys_term) then
+        term%mixture_floor = far_below
+        term%empty_target = jeffreys_floor(this, mass)
+        this%y = merge(this%y, 0.0_wp, this%y > term%empty_target)
+      end if
+      term%cushion = merge(10, 1000, term%term == jeffreys_term) * term%empty_target
+    end select
+  end subroutine floor_target
 
   elemental real(wp) function in_loss_units(this, x)
     !! A value or derivative of the objective, as one of the loss, or of its square if it is a root.
@@ -373,9 +394,10 @@ contains
     end if
     if (this%family /= matching) then
       loss = point%value + this%constant
-    else if (this%recipe%term /= square_term) then
+    else if (.not. this%recipe%signed()) then
       associate (mixture => this%curvature)
         mixture = 0
+        if (this%recipe%term == square_term) mixture = mass * this%offset
         do k = 1, this%classes
           mixture = mixture + (mass * this%unit * point%p(k)) * this%a(:this%rows, k)
         end do

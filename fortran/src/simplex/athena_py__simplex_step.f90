@@ -76,7 +76,7 @@ contains
     real(wp) :: move
 
     this%anchor = 1
-    this%weakest = 1
+    this%weakest = reduced(this, 2, 2) / (this%scale(1) + this%scale(2) + tiny(move))
     move = (this%g(1) - this%g(2)) / max(reduced(this, 2, 2), least_pivot(this, 2))
     move = min(max(move, -this%p(2)), this%p(1))
     this%d(1) = -move
