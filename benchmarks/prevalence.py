@@ -10,6 +10,7 @@ from harness import Row, duration, race, report, wanted
 from mlquantify import losses as their_losses
 from mlquantify.solvers import minimize_prevalence
 from scipy.optimize import Bounds, minimize
+from scipy.spatial.distance import cdist
 
 from athena_py import get_loss, solve_prevalence
 
@@ -18,10 +19,11 @@ Bag = tuple[np.ndarray, ...]
 SAMPLE_SECONDS = 0.15
 
 
-def distances() -> Iterator[Row]:
-    def same(ours: float, theirs: float) -> None:
-        np.testing.assert_allclose(ours, theirs, rtol=1e-10)
+def same(ours: float, theirs: float) -> None:
+    np.testing.assert_allclose(ours, theirs, rtol=1e-10)
 
+
+def distances() -> Iterator[Row]:
     generator = np.random.default_rng(0)
     names = {name: name for name in ("hellinger", "topsoe", "sqEuclidean", "euclidean")}
     for name, their_name in (names | {"jeffreys": "probsymm"}).items():
@@ -31,6 +33,21 @@ def distances() -> Iterator[Row]:
                 peers = {"mlquantify": partial(their_losses.get_loss(their_name), *pair)}
                 target = 5 if bins <= 100 else 2
                 yield race(case, partial(get_loss(name), *pair), peers, same, target=target)
+
+
+def other_losses() -> Iterator[Row]:
+    generator = np.random.default_rng(0)
+    for classes in (2, 28):
+        p, q = generator.dirichlet(np.ones(classes), 2)
+        square, table = generator.random((classes, classes)), generator.random((1000, classes))
+        for name, arguments in {
+            "least_squares": (p, q, square),
+            "energy": (p, q, square),
+            "mixture_nll": (p, table),
+        }.items():
+            if wanted(case := f"{name} value, {classes} classes"):
+                peers = {"mlquantify": partial(their_losses.get_loss(name), *arguments)}
+                yield race(case, partial(get_loss(name), *arguments), peers, same)
 
 
 def problem(name: str, bags: int, classes: int, rows: int) -> Bag:
@@ -50,8 +67,6 @@ def problem(name: str, bags: int, classes: int, rows: int) -> Bag:
     if name == "mixture_nll":
         return (posteriors[picks],)
     if name == "energy":
-        from scipy.spatial.distance import cdist
-
         posteriors = cdist(posteriors, posteriors).reshape(-1, classes, 200).mean(axis=2)
     matrix = posteriors.reshape(classes, 200, classes).mean(axis=1).T.copy()
     return matrix, np.array([posteriors[pick].mean(axis=0) for pick in picks])
@@ -147,6 +162,7 @@ def scaling() -> Iterator[str]:
 
 def rows() -> Iterator[Row | str]:
     yield from distances()
+    yield from other_losses()
     yield from solves("least_squares", 1000, 28, 28, mlquantify=100, SLSQP=20)
     yield from solves("mixture_nll", 1000, 28, 1000, mlquantify=30, SLSQP=3)
     yield from solves("hellinger", 1000, 28, 280, mlquantify=2)

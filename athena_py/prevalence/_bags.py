@@ -1,6 +1,6 @@
 """The matrices and targets of one call: their shapes, and what is wrong with their entries."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from athena_py.losses._pointwise import PointwiseLoss
 
 # Input that needs a copy is copied this many entries at a time, so that the copy stays in cache.
 _CHUNK = 2**20
-# Indexed by Fortran's numbers for domains: the least and greatest entry, and the rule in words.
-_DOMAINS = (
-    (-np.inf, np.inf, ""),
-    (0, 1, "must be between 0 and 1"),
-    (0, np.inf, "must not be negative"),
-    (np.finfo(np.float64).tiny, np.inf, "must be positive"),
-    (0, 1, "must be between 0 and 1"),
+# Time grows with the cube of the classes, and more than these usually means a transposed matrix.
+MOST_CLASSES = 5000
+# Indexed by Fortran's numbers for domains: the rule in words, and which entries break it.
+_DOMAINS: tuple[tuple[str, Callable[[Array], Array]], ...] = (
+    ("must be finite", lambda x: ~np.isfinite(x)),
+    ("must be between 0 and 1", lambda x: (x < 0) | (x > 1)),
+    ("must not be negative", lambda x: x < 0),
+    ("must be positive", lambda x: x <= 0),
+    ("must be 0 or 1", lambda x: (x != 0) & (x != 1)),
 )
 _ANY, _NOT_NEGATIVE = 0, 2
 
@@ -76,14 +78,23 @@ class Bags:
 
     def chunks(self) -> Iterator[slice]:
         """Ranges of bags: all at once if Fortran can read them where they are."""
-        matrix, target, count = self.matrix, self.target, self.count
-        step = count
-        if isinstance(matrix, list) or (matrix.ndim == 3 and not _is_plain(matrix)):
-            step = _CHUNK // (self.rows * self.classes)
-        elif target.ndim == 2 and not _is_plain(target):
-            step = _CHUNK // self.rows
-        step = max(step, kernels.get_runtime()[0]) if step < count else count
-        return (slice(start, min(start + step, count)) for start in range(0, count, step))
+        copied = self.matrix
+        if not isinstance(copied, list):
+            stacks = (self.matrix, 3), (self.target, 2)
+            copied = next((a for a, rank in stacks if a.ndim == rank and not _is_plain(a)), ())
+        start = size = 0
+        threads = kernels.get_runtime()[0] if len(copied) else 1
+        if isinstance(copied, list):
+            for stop, matrix in enumerate(copied[:-1], 1):
+                size += matrix.size
+                if size >= _CHUNK and stop - start >= threads:
+                    yield slice(start, stop)
+                    start, size = stop, 0
+        elif len(copied):
+            step = max(_CHUNK // copied[0].size, threads)
+            while start + step < self.count:
+                yield slice(start, start := start + step)
+        yield slice(start, self.count)
 
     def check(self, loss: Any, bag: int) -> None:
         """Raise if this bag's entries are not fit for the loss."""
@@ -106,6 +117,11 @@ class Bags:
 
     def check_form(self, loss: Any) -> None:
         """Raise unless the loss is given the arrays that it needs."""
+        if self.classes > MOST_CLASSES:
+            raise ValueError(
+                f"matrix has {self.classes} classes, but the limit is {MOST_CLASSES}; "
+                "the classes belong on its last axis"
+            )
         form = getattr(loss, "_form", None)
         if form == "likelihood":
             if self.target is not ABSENT:
@@ -143,12 +159,8 @@ def _domains(loss: Any) -> tuple[int, int]:
 
 
 def _check_entries(array: Array, name: str, where: str, domain: int) -> None:
-    low, high, rule = _DOMAINS[domain]
-    for bad, reason in (
-        (~np.isfinite(array), "must be finite"),
-        ((array < low) | (array > high), rule),
-    ):
-        if bad.any():
+    for reason, breaks in (_DOMAINS[_ANY], _DOMAINS[domain]):
+        if (bad := breaks(array)).any():
             index = np.unravel_index(bad.argmax(), bad.shape)
             entry = f"{name}[{', '.join(map(str, index))}]".replace("][", ", ")
             raise ValueError(f"{entry} is {array[index]}{where}, but it {reason}")

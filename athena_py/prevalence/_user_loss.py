@@ -133,7 +133,8 @@ def _probe(objective: UserObjective, p: Array) -> Array:
     """The best point on the way to each vertex, or on giving up a class: finds other valleys."""
     vertices = np.eye(objective.classes)
     ends = [*vertices, *(_general.onto_simplex(p * (1 - v)) for v in vertices[p > 0])]
-    return min((p + step * (end - p) for end in ends for step in _PROBE_STEPS), key=objective.value)
+    trials: list[Array] = [p + step * (end - p) for end in ends for step in _PROBE_STEPS]
+    return min(trials, key=objective.value)
 
 
 def _has_kink(objective: UserObjective, p: Array, value: float, unit: float) -> bool:
@@ -148,7 +149,8 @@ def _cut_planes(objective: UserObjective, p: Array, unit: float) -> Array:
 
     classes, generator = objective.classes, np.random.default_rng(0)
     best, least, trial = p, objective.value(p), p
-    points, values, slopes = [], [], []
+    points: list[Array] = []
+    values, slopes = [], []
     last_gain = 0
     for cut in range(50 + 20 * classes):
         if cut > last_gain + 15 + 3 * classes:

@@ -1,3 +1,3 @@
-foreach area : ['pointwise']
+foreach area : ['distribution', 'pointwise']
   test(area, executable(f'test_@area@', f'test_@area@.f90', dependencies: athena_py_dep))
 endforeach

@@ -127,7 +127,8 @@ contains
 
   subroutine exact_matches(loss)
     class(base_loss_type), intent(in) :: loss
-    integer, parameter :: bags = 20, shapes(2, 4) = reshape([2, 5, 7, 33, 30, 600, 3, 12001], [2, 4])
+    integer, parameter :: bags = 20
+    integer, parameter :: shapes(2, 4) = reshape([2, 5, 7, 33, 30, 600, 3, 12001], [2, 4])
     real(dp), allocatable :: matrix(:, :), truth(:, :), p(:, :)
     real(dp) :: value(bags), gap(bags)
     logical :: converged(bags)
@@ -139,7 +140,8 @@ contains
       truth(1, :) = truth(1, :) + 0.1_dp
       truth = truth / spread(sum(truth, 1), 1, shapes(1, s))
       p = truth
-      call solve_prevalence(loss, matrix, matmul(transpose(matrix), truth), p, value, gap, converged)
+      call solve_prevalence(loss, matrix, matmul(transpose(matrix), truth), p, value, gap, &
+                            converged)
       call check(all(converged) .and. all(abs(p - truth) < 1e-9_dp), "solving " // loss%name)
       call check(all(p == 0 .eqv. truth == 0), "zeros of " // loss%name)
     end do

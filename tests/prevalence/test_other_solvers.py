@@ -181,6 +181,8 @@ BAD = np.array([[0.8, 0.3], [np.nan, 0.7]])
         ("ml", [], None, ValueError, "matrix is empty"),
         ("ml", GOOD, [1, 0], TypeError, "takes no target"),
         (MixtureNegativeLogLikelihoodLoss(class_axis=0), GOOD, None, ValueError, "classes first"),
+        ("hinge", GOOD, [0.5, 0], ValueError, "must be 0 or 1"),
+        ("ml", np.ones((2, 5001)), None, ValueError, "the limit is 5000"),
         ("ls", GOOD, None, TypeError, "target is missing"),
         ("ls", GOOD, [], ValueError, "target is empty"),
         ("ls", GOOD, 1.0, ValueError, "target must be a vector"),

@@ -182,9 +182,7 @@ contains
         if (outside(n * size(prevalence, kind=int64), likelihoods(:, first:last))) then
           status = stat_bad_expected
         end if
-        do i = first, last
-          mixture(i - first + 1) = dot(size(prevalence), prevalence, likelihoods(:, i))
-        end do
+        call mix_items(size(prevalence), n, prevalence, likelihoods(:, first:last), mixture)
       else
         mixture(:n) = 0
         do k = 1, size(prevalence)
@@ -207,6 +205,27 @@ contains
     if (status == stat_ok) call this%add_penalty(prevalence, value, gradient)
     call finish(status, value, gradient, stat)
   end subroutine mixture_gradient
+
+  pure subroutine mix_items(classes, n, p, likelihoods, mixture)
+    integer, intent(in) :: classes, n
+    real(wp), intent(in) :: p(classes), likelihoods(classes, n)
+    real(wp), intent(out) :: mixture(n)
+    integer :: whole, i, k
+
+    ! Classes that do not fill a vector are taken across the items instead.
+    whole = classes - mod(classes, 8)
+    if (classes == 2) then
+      mixture = p(1) * likelihoods(1, :) + p(2) * likelihoods(2, :)
+      return
+    end if
+    mixture = 0
+    do i = 1, merge(n, 0, whole > 0)
+      mixture(i) = dot(whole, p, likelihoods(:, i))
+    end do
+    do k = whole + 1, classes
+      mixture = mixture + p(k) * likelihoods(k, :)
+    end do
+  end subroutine mix_items
 
   subroutine add_items(n, likelihood, weight, value, slopes)
     !! An item's loss is the cross-entropy of a target of 1.

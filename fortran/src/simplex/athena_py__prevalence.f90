@@ -54,7 +54,7 @@ contains
 
     bags = size(prevalence, 2, int64)
     fits = size(matrix) > 0 .and. size(prevalence, 1) == size(matrix, 1) .and. bags > 0 &
-      .and. all([size(value, kind=int64), size(gap, kind=int64), size(converged, kind=int64)] == bags)
+      .and. all([shape(value, int64), shape(gap, int64), shape(converged, int64)] == bags)
     batch%rows = size(matrix, 2, int64)
     if (present(target)) then
       fits = fits .and. all(shape(target, int64) == [batch%rows, bags])
@@ -259,13 +259,14 @@ contains
     if (batch%stat /= stat_ok) return
     call problem%evaluate(newton%point)
     value = newton%point%value
-    stretch = problem%mass / sum(problem%mass * batch%starts(:, 1))
+    allocate(stretch(problem%classes), pull(problem%classes))
+    stretch(:) = problem%mass / sum(problem%mass * batch%starts(:, 1))
     gradient = stretch * (newton%point%gradient - newton%point%level)
     if (.not. present(hessian)) return
     call problem%hessian([(k, k=1, problem%classes)], hessian)
     ! The chain rule through w = stretch * p.
-    pull = matmul(hessian, newton%point%p)
-    pull = stretch * (pull - 0.5_wp * dot_product(pull, newton%point%p)) + gradient
+    pull(:) = matmul(hessian, newton%point%p)
+    pull(:) = stretch * (pull - 0.5_wp * dot_product(pull, newton%point%p)) + gradient
     do k = 1, problem%classes
       hessian(:, k) = (stretch * hessian(:, k) - pull) * stretch(k) - stretch * pull(k)
     end do

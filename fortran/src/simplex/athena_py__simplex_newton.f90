@@ -29,6 +29,7 @@ contains
     integer, intent(out) :: stat
 
     allocate(this%point, this%trial)
+    ! allow(multiple-allocations-with-stat)
     allocate(this%point%p(n), this%point%gradient(n), this%point%scale(n), this%trial%p(n), &
              this%trial%gradient(n), this%trial%scale(n), this%d(n), this%columns(n), stat=stat)
     if (stat == 0) call this%step%reserve(n, stat)

@@ -85,7 +85,8 @@ contains
     if (stat /= stat_ok) return
     call reserve(this, rows, stat)
     if (stat == 0 .and. this%family == energy) then
-      allocate(this%quadratic(classes, classes), this%linear(classes), stat=stat)
+      allocate(this%linear(classes))
+      allocate(this%quadratic(classes, classes), stat=stat)
     end if
     if (stat == 0 .and. this%family == likelihood) call tabulate_penalty(this, stat)
     stat = merge(stat_ok, stat_no_memory, stat == 0)
@@ -102,8 +103,9 @@ contains
     stride = lanes * ior((rows + lanes - 1) / lanes, 1_int64)
     n = this%classes
     sections = sections_for(rows, this%classes)
+    allocate(this%mass(n))
     allocate(this%storage(lanes + stride * (n + 3) + (2 * n + 2) * sections &
-                          + n * n * (sections - 1)), this%mass(n), stat=stat)
+                          + n * n * (sections - 1)), stat=stat)
     if (stat /= 0) return
     at = 1 + modulo(-transfer(c_loc(this%storage), 0_c_intptr_t) / 8, int(lanes, c_intptr_t))
     this%sums(1:2 * n + 2, 1:sections) => this%storage(at + stride * (n + 3):)

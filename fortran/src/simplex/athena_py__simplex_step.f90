@@ -32,6 +32,7 @@ contains
     integer, intent(in) :: n
     integer, intent(out) :: stat
 
+    ! allow(multiple-allocations-with-stat, unchecked-stat)
     allocate(this%h(n, n), this%g(n), this%scale(n), this%p(n), this%d(n), this%members(n), &
              this%barred(n), this%factor(n, n), this%inverse(n), this%slope(n), this%z(n), &
              stat=stat)
