@@ -107,7 +107,7 @@ REFUSED = {
     "empty": ("", "is empty"),
     "blank": ("\n \n", "is empty"),
     "other encoding": (CLEAN.encode("cp1252"), "not utf-8 text.*--encoding"),
-    "late other encoding": ((CLEAN[:-11] + "a,1,2\n" * 9999 + "ô,1,2").encode("cp1252"), "utf-8"),
+    "late other encoding": ((CLEAN[:-11] + "a,1,2\n" * 9999 + "a,ô,2").encode("cp1252"), "utf-8"),
 }
 
 

@@ -16,6 +16,8 @@ with needs_extra("cli"):
 
 Error = duckdb.Error
 MAX_COLUMNS = 10_000
+#: DuckDB's cast would take 2024_01 and +-1 for numbers.
+MISREAD = ("_", "+-")
 _SPACES = " '\u00a0\u2009\u202f"
 
 
@@ -44,8 +46,7 @@ def number(text: str, decimal: str = ".", grouped: bool = False) -> str:
     """An expression for the number that a text spells, or NULL. `grouped` allows 1,234.5."""
     other = "," if decimal == "." else "."
     pointed = text if decimal == "." else f"replace({text}, ',', '.')"
-    # The cast alone would take 2024_01 and +-1 for numbers.
-    barred = ["_", "+-"] if decimal == "." else ["_", "+-", "."]
+    barred = MISREAD if decimal == "." else (*MISREAD, ".")
     clean = " AND ".join(f"NOT contains({text}, '{mark}')" for mark in barred)
     plain = f"CASE WHEN {clean} THEN try_cast({pointed} AS DOUBLE) END"
     if not grouped:

@@ -7,11 +7,12 @@ line numbers, finds the header, explains failures, and evens out a file that Duc
 import codecs
 import csv
 import gzip
+import mmap
 import re
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -47,17 +48,9 @@ class TextTable(Table):
             islice(self._records(), None if self.layout.separator == ";" else _DECIMAL_ROWS),
             numbers,
         )
-        cells = [f"c{column}" for column in numbers]
-        convert = _sql.number("cell", decimal, grouped=bool(self.dialect.decimal))
-
-        def fetch(rest: str, file: IO[Any]) -> Piece:
-            values = _sql.fetch_numbers(cells, convert, rest, file)
-            labels = None if label is None else _sql.fetch_text(label, rest, file)
-            return Piece(self, 0, values, list(range(len(numbers))), numbers, labels)
-
-        piece = self._query(fetch)
-        self._refuse_totals(piece.values)
-        return piece
+        values, labels = self._fetch(numbers, label, decimal)
+        self._refuse_totals(values)
+        return Piece(self, 0, values, list(range(len(numbers))), numbers, labels)
 
     def cell(self, row: int, column: int) -> tuple[str, str]:
         line, _, cells = next(islice(self._records(), row, None))
@@ -70,47 +63,75 @@ class TextTable(Table):
             return f"the decimal mark is {self.dialect.decimal!r}, and thousands have three digits"
         return "to allow marks between thousands, name the decimal mark: --decimal . or --decimal ,"
 
-    def _query(self, fetch: Callable[[str, IO[Any]], Piece]) -> Piece:
-        """Fetch from the file itself, or if DuckDB refuses that, from a regular copy."""
-        if self.utf8:
-            with self.path.open("rb") as file, suppress(_sql.Error):
-                rest = self._from(file, self.layout.skip, self.compressed)
-                if self._starts_right(rest, file):
-                    return fetch(rest, file)
-        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, delimiter=self.layout.separator)
+    def _fetch(
+        self, numbers: list[int], label: int | None, decimal: str
+    ) -> tuple[Array, Array | None]:
+        """Try three ways, of which each is slower and takes more than the last."""
+        cells = [f"c{column}" for column in numbers]
+        careful = _sql.number("cell", decimal, grouped=bool(self.dialect.decimal))
+
+        def fetch(file: IO[Any], rest: str, convert: str) -> tuple[Array, Array | None]:
+            values = _sql.fetch_numbers(cells, convert, rest, file)
+            return values, None if label is None else _sql.fetch_text(label, rest, file)
+
+        with self.path.open("rb") as file, suppress(_sql.Error):
+            if self.utf8 and self._starts_right(file):
+                if decimal == "." and self._casts_safely(file):
+                    with suppress(_sql.Error):
+                        found = fetch(file, self._from(file, typed=set(numbers)), "cell")
+                        if not np.isnan(found[0].min(initial=0)):
+                            return found
+                return fetch(file, self._from(file), careful)
+
+        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as copy:
+            writer = csv.writer(copy, delimiter=self.layout.separator)
             # DuckDB takes the kind of line end from the first that it sees, quoted or not.
             writer.writerow(["-"] * len(self.names))
             writer.writerows(row[: len(self.names)] for *_, row in self._records())
-            file.flush()
+            copy.flush()
             try:
-                return fetch(self._from(file, 1, compressed=False), file)
+                return fetch(copy, self._from(copy, original=False), careful)
             except _sql.Error as error:
                 cause = str(error).splitlines()[0]
                 raise ValueError(f"{self.path} cannot be read: {cause}") from error
 
-    def _from(self, file: IO[Any], skip: int, compressed: bool) -> str:
-        columns = [f"c{column}" for column in range(len(self.names))]
+    def _from(self, file: IO[Any], typed: Set[int] = frozenset(), original: bool = True) -> str:
+        """Every cell as text, without the blank rows; or with some columns cast as they are read."""
+        names = [f"c{column}" for column in range(len(self.names))]
+        kinds = (f"{c}: '{'DOUBLE' if at in typed else 'VARCHAR'}'" for at, c in enumerate(names))
+        has_text = f"regexp_matches(concat({', '.join(names)}), '[^ \\t]')"
         return f"""
             FROM read_csv(
-                {_sql.source(file)}, columns = {{{", ".join(f"{c}: 'VARCHAR'" for c in columns)}}},
-                delim = '{self.layout.separator}', skip = {skip}, header = false,
-                compression = '{"gzip" if compressed else "none"}', quote = '"', escape = '"',
-                auto_detect = false, comment = '', strict_mode = true, null_padding = false
+                {_sql.source(file)}, columns = {{{", ".join(kinds)}}},
+                delim = '{self.layout.separator}', skip = {self.layout.skip if original else 1},
+                compression = '{"gzip" if original and self.compressed else "none"}',
+                auto_detect = false, header = false, comment = '', quote = '"', escape = '"',
+                strict_mode = true, null_padding = false
             )
-            WHERE CASE WHEN c0 >= '!' THEN true
-                ELSE regexp_matches(concat({", ".join(columns)}), '[^ \\t]') END
+            {"" if typed else f"WHERE CASE WHEN c0 >= '!' THEN true ELSE {has_text} END"}
         """
 
-    def _starts_right(self, rest: str, file: IO[Any]) -> bool:
+    def _starts_right(self, file: IO[bytes]) -> bool:
         """Whether DuckDB counts the lines above the data as we do."""
         if self.layout.skip <= 1:
             return True
-        theirs = _sql.execute(f"SELECT * {rest} LIMIT 1", file).fetchall()
+        theirs = _sql.execute(f"SELECT * {self._from(file)} LIMIT 1", file).fetchall()
         ours = [cells[: len(self.names)] for *_, cells in islice(self._records(), 1)]
         return [[(cell or "").strip() for cell in row] for row in theirs] == [
             [cell.strip() for cell in row] for row in ours
         ]
+
+    def _casts_safely(self, file: IO[bytes]) -> bool:
+        """Whether the data holds nothing that DuckDB's own cast would misread."""
+        if self.compressed:
+            return False
+        start = len("".join(self.head[: self.layout.skip]).encode())
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            # One byte is found far faster than two, and most files hold no plus sign.
+            return all(
+                data.find(mark[:1], start) < 0 or data.find(mark, start) < 0
+                for mark in map(str.encode, _sql.MISREAD)
+            )
 
     def _estimate_rows(self) -> int:
         return self.path.stat().st_size * len(self.head) // sum(map(len, self.head))
