@@ -4,7 +4,6 @@ import copyreg
 import inspect
 import keyword
 import os
-import re
 from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Any, ClassVar
@@ -16,7 +15,7 @@ from athena_py._native import Handle, kernels
 from athena_py.losses._base import Parameter, flag, number
 from athena_py.losses._pointwise import FortranLoss
 from athena_py.parity import _build, _sources
-from athena_py.parity._components import Component, bindings, find_type
+from athena_py.parity._components import Component, UserType, bindings, find_type
 from athena_py.parity._reference import Domain
 
 #: The type's name, and the name and text of each file: all that a build needs.
@@ -24,8 +23,6 @@ Recipe = tuple[str, tuple[tuple[str, str], ...]]
 
 _REQUIRED = inspect.Parameter.empty
 _CHECKS: dict[type, Any] = {float: number("finite", lambda value: True), bool: flag}
-# A formula that calls one of these is worth threads on smaller arrays.
-_COSTLY = re.compile(r"\b(log|exp|sqrt|a?(sin|cos|tan)h?|erfc?|(log_)?gamma)\s*\(", re.I)
 
 
 def compile_loss(
@@ -87,7 +84,7 @@ class CompiledLoss(FortranLoss, metaclass=_Compiled):
 
     @cached_property
     def _formula(self) -> Handle:
-        module, _ = _load(self._recipe)
+        module, user_type = _load(self._recipe)
         given = {name: getattr(self, name) for name in list(self._signature.parameters)[:-1]}
         values = np.hstack([*given.values(), 0.0])  # f2py takes no empty array
         *traits, costly, coupled, valid = module.get_traits(values)
@@ -95,7 +92,7 @@ class CompiledLoss(FortranLoss, metaclass=_Compiled):
             raise ValueError(f"{self.name} does not accept the parameters {given}")
         if coupled or traits[2] != self.per_sample:
             raise TypeError(f"{self.name} must not be coupled, nor per_sample for some parameters")
-        costly |= any(_COSTLY.search(text) is not None for _, text in self._recipe[1])
+        costly |= user_type.costly
         return Handle(kernels.new_foreign_loss(module.get_blocks(), [*traits, costly], values))
 
 
@@ -112,22 +109,22 @@ copyreg.pickle(_Compiled, _reduce_class)
 
 
 @cache
-def _load(recipe: Recipe) -> tuple[Any, list[Component]]:
+def _load(recipe: Recipe) -> tuple[Any, UserType]:
     type_name, files = recipe[0], dict(recipe[1])
     library = {name: text for name, text in _build.project().items() if "_losses" in name}
-    module, components = find_type(files, library, type_name)
-    glue = bindings(_build.project()["user_loss.F90.in"], module, type_name, components)
-    return _build.load(files | {"user_loss.F90": glue}), components
+    user_type = find_type(files, library, type_name)
+    glue = bindings(_build.project()["user_loss.F90.in"], user_type)
+    return _build.load(files | {"user_loss.F90": glue}), user_type
 
 
 @cache
 def _make_class(recipe: Recipe) -> type[CompiledLoss]:
-    module, components = _load(recipe)
+    module, user_type = _load(recipe)
     room = module.get_defaults(1)[0]
     table = module.get_defaults(room + 1)[1].tolist()
     parameters: dict[str, Parameter[Any]] = {}
     defaults = []
-    for each in components:
+    for each in user_type.components:
         size = int(table.pop(0))
         values, table = [each.kind(value) for value in table[:size]], table[size:]
         defaults += values

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from string import Template
 
-from athena_py.parity._sources import scopes
+from athena_py.parity._sources import scopes, statements
 
 _TYPE = re.compile(r"type\b(?!\s*(?:\(|is\b))\s*(?:(.*)::)?\s*(\w+)$", re.I)
 _PARENT = re.compile(r"extends\s*\(\s*(\w+)", re.I)
 _DECLARATION = re.compile(
     r"(real|double\s*precision|integer|logical)\s*(?:\(\)|\*\s*\d+)?(?:.*::)?(.*)", re.I
 )
+_COSTLY = re.compile(r"\b(log|exp|sqrt|a?(sin|cos|tan)h?|erfc?|(log_)?gamma)\s*\(")
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 
 
@@ -28,12 +30,19 @@ class _Definition:
     module: str | None
     parent: str | None
     body: list[str]
+    evaluate: list[str]  # The procedure bound to that name, if there is one
 
 
-def find_type(
-    files: dict[str, str], library: dict[str, str], type_name: str
-) -> tuple[str, list[Component]]:
-    """Return the type's module, and its public real, integer and logical components."""
+@dataclass(frozen=True)
+class UserType:
+    name: str
+    module: str
+    components: list[Component]  # Public, and real, integer or logical
+    costly: bool  # As in traits_type
+
+
+def find_type(files: dict[str, str], library: dict[str, str], type_name: str) -> UserType:
+    """Describe a type in `files`, whose ancestors may be in `library`."""
     own = dict(_definitions(files))
     known = dict(_definitions(library)) | own
     lineage = [type_name.lower()]
@@ -49,20 +58,42 @@ def find_type(
     components = [each for name in ancestors[::-1] for each in _components(known[name].body)]
     if any(re.search(r"%\s*epsilon\b", text, re.I) for text in files.values()):
         components.append(Component("epsilon", float, is_array=False, has_default=True))
-    return module, list({each.name.lower(): each for each in components}.values())
+    unique = list({each.name.lower(): each for each in components}.values())
+    bound = (name for ancestor in ancestors for name in known[ancestor].evaluate)
+    return UserType(type_name, module, unique, _is_costly(files, next(bound, "evaluate")))
+
+
+def _is_costly(files: dict[str, str], procedure: str) -> bool:
+    """Whether the procedure, or one that it names, takes a logarithm or the like."""
+    text = "\n".join(line for item in files.items() for line in statements(*item)).lower()
+    _, *parts = re.split(r"(?m)^(?!end).*\b(?:subroutine|function)\s+(\w+)", text)
+    bodies, pending = dict(zip(parts[::2], parts[1::2], strict=True)), [procedure]
+    while pending:
+        body = re.split(r"(?m)^end\s*(?:subroutine|function|$)", bodies.pop(pending.pop(), ""))[0]
+        if _COSTLY.search(body):
+            return True
+        pending += re.findall(r"\w+", body)
+    return False
 
 
 def _definitions(files: dict[str, str]) -> Iterator[tuple[str, _Definition]]:
     for name, text in files.items():
-        body: list[str] = []
-        for module, line in scopes(name, text):
+        lines = scopes(name, text)
+        for module, line in lines:
             if match := _TYPE.match(line):
-                parent, body = _PARENT.search(match[1] or ""), []
-                yield match[2].lower(), _Definition(module, parent and parent[1].lower(), body)
-            elif re.match(r"contains$|end\s*type\b", line, re.I):
-                body = []
-            else:
-                body.append(line)
+                parent = _PARENT.search(match[1] or "")
+                inside = list(takewhile(_goes_on, (statement for _, statement in lines)))
+                body = list(takewhile(lambda statement: statement.lower() != "contains", inside))
+                evaluate = re.findall(r"\bevaluate\b(?:\s*=>\s*(\w+))?", " ".join(inside).lower())
+                bound = [name or "evaluate" for name in evaluate]
+                yield (
+                    match[2].lower(),
+                    _Definition(module, parent and parent[1].lower(), body, bound),
+                )
+
+
+def _goes_on(statement: str) -> bool:
+    return not re.match(r"end\s*type\b", statement, re.I)
 
 
 def _components(body: list[str]) -> Iterator[Component]:
@@ -87,10 +118,10 @@ def _components(body: list[str]) -> Iterator[Component]:
                 raise TypeError(f"the component {name} must be public, or have a default")
 
 
-def bindings(template: str, module: str, type_name: str, components: list[Component]) -> str:
+def bindings(template: str, user_type: UserType) -> str:
     """Fill in user_loss.F90.in."""
     getters, setters = [], []
-    for each in components:
+    for each in user_type.components:
         field = f"loss%{each.name}"
         values = f"merge(1, 0, {field})" if each.kind is bool else field
         getters.append(f"all = [real(real64) :: all, size([{field}]), {values}]")
@@ -100,5 +131,8 @@ def bindings(template: str, module: str, type_name: str, components: list[Compon
         setters.append(f"{field} = {given}{' /= 0' if each.kind is bool else ''}")
         setters.append(f"k = k + size([{field}])")
     return Template(template).substitute(
-        module=module, type_name=type_name, getters="\n".join(getters), setters="\n".join(setters)
+        module=user_type.module,
+        type_name=user_type.name,
+        getters="\n".join(getters),
+        setters="\n".join(setters),
     )

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import athena_py
 from athena_py import HuberLoss, LinearObjective, parity
+from athena_py.parity._components import find_type
 
 pytestmark = pytest.mark.kernels
 
@@ -163,6 +164,16 @@ def test_every_kind_of_component(Kitchen):
         loss.power = 1.5
 
 
+def test_only_costly_formulas_start_threads_early():
+    files = {"a.f90": (FAIR.parents[1] / "benchmarks" / "user_losses.f90").read_text()}
+    assert not find_type(files, {}, "huber_arrays_type").costly
+    assert find_type(files, {}, "cauchy_arrays_type").costly
+    files = {"a.f90": FAIR.read_text().replace("log(", "helper(") + "function helper(x)\nend\n"}
+    assert not find_type(files, {}, "fair_loss_type").costly
+    files["a.f90"] = files["a.f90"].replace("helper(x)", "helper(x)\nhelper = exp(x)")
+    assert find_type(files, {}, "fair_loss_type").costly
+
+
 def test_pickles_keep_the_class(Fair):
     assert parity.compile_loss(str(FAIR), "FAIR_loss_type") is Fair
     assert pickle.loads(pickle.dumps(Fair)) is Fair
@@ -208,7 +219,9 @@ def test_edited_source_is_rebuilt(Fair, tmp_path):
 
 def test_compiler_message(tmp_path):
     (tmp_path / "typo.f90").write_text(FAIR.read_text().replace("log(1 + u)", "log(1 + v)"))
-    with pytest.raises(parity.BuildError, match=r"(?s)typo\.f90:24.*value = this.*no IMPLICIT type") as error:
+    with pytest.raises(
+        parity.BuildError, match=r"(?s)typo\.f90:24.*value = this.*no IMPLICIT type"
+    ) as error:
         parity.compile_loss(tmp_path / "typo.f90", "fair_loss_type")
     assert len(str(error.value)) < 600
 
