@@ -121,3 +121,16 @@ class Bags:
             features, self.members, self.starts, means, width, count, len(self.members), len(self)
         )
         return means
+
+    def histograms(self, cells: Array, bounds: Array) -> Array:
+        """For each bag and column of `cells`, the share in each run [first, stop) of `bounds`.
+
+        Both are int32 in C order, and every cell lies below the greatest bound.
+        """
+        (count, width), bins = cells.shape, len(bounds)
+        shares = np.empty((len(self), width * bins))
+        kernels.count_bags(
+            *(cells, self.members, self.starts, bounds, shares),
+            *(width, count, len(self.members), len(self), bins),
+        )
+        return shares

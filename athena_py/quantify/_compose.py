@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import clone
 
 from athena_py._arrays import Array
@@ -43,7 +44,7 @@ class _ComposeQuantifier(BaseQuantifier):
         self._loss = get_loss(loss)
         # Kept for intervals. Sorting also copies them, so the caller may reuse X.
         order = Bags.by_class(y).members
-        self._training = items[order]
+        self._training = items[order] if issparse(items) else items.take(order, axis=0)
         self.representation_ = clone(representation).fit(self._training, y[order])
 
     def _transform(self, items: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,7 +10,11 @@ from athena_py._arrays import Array
 from athena_py.prevalence import PrevalenceResult
 from athena_py.quantify._bags import Bags, batches
 from athena_py.quantify._base import BaseQuantifier
-from athena_py.quantify._representations import HardPredictionRepresentation
+from athena_py.quantify._representations import (
+    HardPredictionRepresentation,
+    Representation,
+    SoftPredictionRepresentation,
+)
 from athena_py.quantify._sources import Source, Unread, make_source
 
 
@@ -21,13 +25,23 @@ def _exact(prevalence: Array, loss: float = 0.0) -> PrevalenceResult:
 
 @dataclass(repr=False, eq=False)
 class _Counting(BaseQuantifier):
+    """The bag's representation is itself the estimate."""
+
     estimator: Any = None
+    _kind: ClassVar[type[Representation]]
+
+    def _new_source(self) -> Source:
+        return make_source(self.estimator, None, "none", self._kind.hard)
 
     def _fit(self, items: Any, y: Array) -> None:
-        """The classifier is all that there is to learn."""
+        classes = len(self._counts)
+        self.representation_ = self._kind().fit(np.eye(classes), np.arange(classes))
+
+    def _transform(self, items: Array) -> Any:
+        return self.representation_.transform(items)
 
     def _solve(self, features: Array, bags: Bags) -> PrevalenceResult:
-        means = bags.means(features)
+        means = self.representation_._average(features, bags)
         return _exact(means / means.sum(axis=1, keepdims=True))
 
     def _bootstrap(
@@ -41,21 +55,13 @@ class _Counting(BaseQuantifier):
 class CC(_Counting):
     """Classify and count: the shares of the predicted labels. Biased towards the training set."""
 
-    def _new_source(self) -> Source:
-        return make_source(self.estimator, None, "none", hard=True)
-
-    def _transform(self, items: Array) -> Array:
-        return HardPredictionRepresentation().transform(items)
+    _kind = HardPredictionRepresentation
 
 
 class PCC(_Counting):
     """Probabilistic classify and count: the mean posterior. Biased towards the training set."""
 
-    def _new_source(self) -> Source:
-        return make_source(self.estimator, None, "none", hard=False)
-
-    def _transform(self, items: Array) -> Array:
-        return items
+    _kind = SoftPredictionRepresentation
 
 
 class MLPE(BaseQuantifier):

@@ -41,8 +41,9 @@ class HistogramRepresentation(Representation):
         if one_of("training", "unit")("span", self.span) == "unit":
             low, span, slack = np.zeros(items.shape[1]), np.ones(items.shape[1]), 0.0
         else:
-            low = _dense(items.min(axis=0)).ravel()
-            span = _dense(items.max(axis=0)).ravel() - low
+            columns = items if issparse(items) else np.asfortranarray(items)  # Quicker to scan
+            low = _dense(columns.min(axis=0)).ravel()
+            span = _dense(columns.max(axis=0)).ravel() - low
             # Whole numbers often lie on an edge, and must keep their bin when units change.
             slack = 1e-5 if items.dtype == np.float32 else 1e-9
         self._low = low
@@ -74,10 +75,4 @@ class HistogramRepresentation(Representation):
         return cells
 
     def _average(self, features: Array, bags: Bags) -> Array:
-        (count, width), bins = features.shape, len(self._bounds)
-        shares = np.empty((len(bags), width * bins))
-        kernels.count_bags(
-            *(features, bags.members, bags.starts, self._bounds, shares),
-            *(width, count, len(bags.members), len(bags), bins),
-        )
-        return shares
+        return bags.histograms(features, self._bounds)

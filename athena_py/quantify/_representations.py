@@ -57,10 +57,16 @@ class HardPredictionRepresentation(Representation):
 
     hard = True
 
+    def fit(self, items: Array, y: Array) -> Self:
+        self._bounds = np.add.outer(np.arange(items.shape[1]), (0, 1)).astype(np.int32)
+        return self
+
     def transform(self, items: Array) -> Array:
-        features = np.zeros(items.shape)
-        features[np.arange(len(items)), items.argmax(axis=1)] = 1
-        return features
+        """Return the number of each item's predicted class, as a column."""
+        return np.asarray(items.argmax(axis=1), np.int32)[:, None]
+
+    def _average(self, features: Array, bags: Bags) -> Array:
+        return bags.histograms(features, self._bounds)
 
 
 class ThresholdRepresentation(Representation):

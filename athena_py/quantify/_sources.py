@@ -172,6 +172,8 @@ def make_source(estimator: Any, cv: Any, training: Training, hard: bool) -> Sour
         estimator = LogisticRegression(max_iter=10_000)
     if isinstance(estimator, str):
         name = one_of("precomputed", "passthrough")("estimator", estimator)
+        if name == "passthrough" and (hard or training != "held-out"):
+            raise ValueError("this method needs a classifier, so estimator cannot be 'passthrough'")
         return Precomputed() if name == "precomputed" else Features()
     if isinstance(estimator, type) or not hasattr(estimator, "predict"):
         raise TypeError(f"estimator must be a classifier or 'precomputed', not {estimator!r}")

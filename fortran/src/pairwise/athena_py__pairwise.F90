@@ -1,5 +1,6 @@
 module athena_py__pairwise
   !! Means of a distance or kernel between points and groups of items, without storing the pairs.
+  use, intrinsic :: iso_c_binding, only: c_intptr_t, c_loc
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   implicit none (type, external)
   private
@@ -10,8 +11,8 @@ module athena_py__pairwise
   !> What is made of a distance d: d, exp(-rate d), max(0, 1 - rate d), or 1 where rate d < 1.
   integer, parameter, public :: identity = 1, exponential = 2, ramp = 3, step = 4
 
-  !> A tile of points by items stays in the level 1 cache.
-  integer, parameter :: tile_points = 32, tile_items = 64
+  !> A tile of points by items stays in the level 1 cache, with so many of their coordinates.
+  integer, parameter :: tile_points = 32, tile_items = 64, tile_width = 64
   !> Beyond this exponent a point's kernels are rescaled, long before they could underflow.
   real(real64), parameter :: faint = 200
   !> Multiplications below which waking a thread costs more than it saves.
@@ -55,15 +56,20 @@ contains
     real(real64), intent(in), contiguous :: points(:, :), items(:, :)
     integer(int64), intent(in) :: starts(:), first
     real(real64), intent(inout), contiguous :: means(:, :), log_scale(:)
-    real(real64), allocatable :: panel(:, :)
+    real(real64), allocatable, target :: room(:)
+    real(real64), pointer, contiguous :: panel(:, :)
     real(real64) :: shift(tile_points), nearest(tile_points)
-    integer(int64) :: last
+    integer(int64) :: last, width, skip
     integer :: i, n
 
     last = min(first + tile_points - 1, size(points, 2, int64))
     n = int(last - first + 1)
+    width = size(points, 1, int64)
+    ! The panel starts on a cache line, so that no vector straddles two.
+    allocate (room(tile_points * width + 8))
+    skip = modulo(-transfer(c_loc(room), 0_c_intptr_t) / 8, 8_c_intptr_t)
+    panel(1:tile_points, 1:width) => room(skip + 1:)
     ! Vectors run across points, so that no sum has to cross lanes. Spare lanes repeat the last.
-    allocate (panel(tile_points, size(points, 1, int64)))
     do i = 1, tile_points
       panel(i, :) = points(:, min(first + i - 1, last))
     end do
@@ -85,7 +91,7 @@ contains
     real(real64), intent(out) :: nearest(tile_points)  !! Found for an exponential only
     real(real64) :: tile(tile_points, tile_items), total(tile_points)
     integer(int64) :: offset, group
-    integer :: m, j
+    integer :: m, done, last
 
     nearest = huge(nearest)
     total = 0
@@ -95,9 +101,12 @@ contains
       call measure(pair%distance, size(panel, 2, int64), m, panel, &
                    items(:, offset + 1:offset + m), tile)
       call apply_profile(pair, m, shift, tile, nearest)
-      do j = 1, m
-        total = total + tile(:, j)
-        if (offset + j == starts(group + 1)) then
+      done = 0
+      do while (done < m)
+        last = int(min(int(m, int64), starts(group + 1) - offset))
+        call add_columns(last - done, tile(:, done + 1:last), total)
+        done = last
+        if (offset + last == starts(group + 1)) then
           total = total * (1 / real(starts(group + 1) - starts(group), real64))
           means(:, group) = total(:size(means, 1))
           total = 0
@@ -113,58 +122,100 @@ contains
     integer(int64), intent(in) :: width
     real(real64), intent(in) :: panel(tile_points, width), items(width, m)
     real(real64), intent(out) :: tile(tile_points, tile_items)
+    integer(int64) :: k, n
     integer :: j
 
-    do j = 1, m, 4
-      associate (a => items(:, j), b => items(:, min(j + 1, m)), c => items(:, min(j + 2, m)), &
-                 d => items(:, min(j + 3, m)))
-        ! A constant first argument gives each kind of sum a loop of its own.
-        if (distance == manhattan) then
-          call measure_four(.true., width, panel, a, b, c, d, tile(:, j:j + 3))
-        else
-          call measure_four(.false., width, panel, a, b, c, d, tile(:, j:j + 3))
-        end if
-      end associate
-      if (distance == euclidean) tile(:, j:j + 3) = sqrt(tile(:, j:j + 3))
+    do k = 1, width, tile_width
+      n = min(int(tile_width, int64), width - k + 1)
+      do j = 1, m, 4
+        associate (a => items(k:, j), b => items(k:, min(j + 1, m)), &
+                   c => items(k:, min(j + 2, m)), d => items(k:, min(j + 3, m)), &
+                   sums => tile(:, j:j + 3))
+          ! A constant first argument gives each distance a loop of its own.
+          if (distance == manhattan) then
+            call measure_four(manhattan, k > 1, n, panel(1, k), a, b, c, d, sums)
+          else if (distance == euclidean .and. k + n > width) then
+            call measure_four(euclidean, k > 1, n, panel(1, k), a, b, c, d, sums)
+          else
+            call measure_four(squared, k > 1, n, panel(1, k), a, b, c, d, sums)
+          end if
+        end associate
+      end do
     end do
   end subroutine measure
 
-  pure subroutine measure_four(absolute, width, panel, a, b, c, d, sums)
+  pure subroutine measure_four(distance, resume, width, panel, a, b, c, d, sums)
     !! Four items against two vectors of points at a time. Only scalars stay in registers.
-    logical, value :: absolute
+    integer, value :: distance
+    logical, value :: resume  !! Whether to add to `sums`
     integer(int64), value :: width
     real(real64), intent(in) :: panel(tile_points, width), a(width), b(width), c(width), d(width)
-    real(real64), intent(out) :: sums(tile_points, 4)
+    real(real64), intent(inout) :: sums(tile_points, 4)
     integer, parameter :: half = tile_points / 2
     real(real64) :: a1, b1, c1, d1, a2, b2, c2, d2
     integer(int64) :: k
     integer :: i
 
-    if (width < 1) return
+    if (.not. resume) sums = 0
+    if (width < 1) return  ! Never so, but the vectoriser must know it
     !$omp simd
     do i = 1, half
-      a1 = 0; b1 = 0; c1 = 0; d1 = 0; a2 = 0; b2 = 0; c2 = 0; d2 = 0
+      a1 = sums(i, 1)
+      b1 = sums(i, 2)
+      c1 = sums(i, 3)
+      d1 = sums(i, 4)
+      a2 = sums(half + i, 1)
+      b2 = sums(half + i, 2)
+      c2 = sums(half + i, 3)
+      d2 = sums(half + i, 4)
       do k = 1, width
-        a1 = a1 + term(absolute, panel(i, k) - a(k))
-        b1 = b1 + term(absolute, panel(i, k) - b(k))
-        c1 = c1 + term(absolute, panel(i, k) - c(k))
-        d1 = d1 + term(absolute, panel(i, k) - d(k))
-        a2 = a2 + term(absolute, panel(half + i, k) - a(k))
-        b2 = b2 + term(absolute, panel(half + i, k) - b(k))
-        c2 = c2 + term(absolute, panel(half + i, k) - c(k))
-        d2 = d2 + term(absolute, panel(half + i, k) - d(k))
+        a1 = a1 + term(distance, panel(i, k) - a(k))
+        b1 = b1 + term(distance, panel(i, k) - b(k))
+        c1 = c1 + term(distance, panel(i, k) - c(k))
+        d1 = d1 + term(distance, panel(i, k) - d(k))
+        a2 = a2 + term(distance, panel(half + i, k) - a(k))
+        b2 = b2 + term(distance, panel(half + i, k) - b(k))
+        c2 = c2 + term(distance, panel(half + i, k) - c(k))
+        d2 = d2 + term(distance, panel(half + i, k) - d(k))
       end do
-      sums(i, 1) = a1; sums(i, 2) = b1; sums(i, 3) = c1; sums(i, 4) = d1
-      sums(half + i, 1) = a2; sums(half + i, 2) = b2; sums(half + i, 3) = c2; sums(half + i, 4) = d2
+      sums(i, 1) = finish(distance, a1)
+      sums(i, 2) = finish(distance, b1)
+      sums(i, 3) = finish(distance, c1)
+      sums(i, 4) = finish(distance, d1)
+      sums(half + i, 1) = finish(distance, a2)
+      sums(half + i, 2) = finish(distance, b2)
+      sums(half + i, 3) = finish(distance, c2)
+      sums(half + i, 4) = finish(distance, d2)
     end do
   end subroutine measure_four
 
-  elemental real(real64) function term(absolute, difference)
-    logical, value :: absolute
+  elemental real(real64) function term(distance, difference)
+    integer, value :: distance
     real(real64), value :: difference
 
-    term = merge(abs(difference), difference**2, absolute)
+    term = merge(abs(difference), difference**2, distance == manhattan)
   end function term
+
+  elemental real(real64) function finish(distance, total)
+    integer, value :: distance
+    real(real64), value :: total
+
+    finish = merge(sqrt(total), total, distance == euclidean)
+  end function finish
+
+  pure subroutine add_columns(m, tile, total)
+    integer, value :: m
+    real(real64), intent(in) :: tile(tile_points, m)
+    real(real64), intent(inout) :: total(tile_points)
+    integer :: j
+
+    do j = 1, m - 3, 4
+      total = total + ((tile(:, j) + tile(:, j + 1)) + (tile(:, j + 2) + tile(:, j + 3)))
+    end do
+    do j = m - mod(m, 4) + 1, m
+      total = total + tile(:, j)
+    end do
+  end subroutine add_columns
 
   pure subroutine apply_profile(pair, m, shift, tile, nearest)
     type(pair_function_type), intent(in) :: pair
