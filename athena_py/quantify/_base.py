@@ -3,6 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -51,7 +52,7 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _read_training(self, X: Any, y: Any) -> tuple[Source, Array, Any, Array]:
         """The part of `fit` that trains the classifier, which a parameter search can share."""
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)  # A fit that fails must not leave half a model
         classes, labels = read_labels(y)
         if len(classes) < 2:
             raise ValueError(f"y has a single class, {classes.tolist()[0]!r}; it needs two or more")
@@ -97,18 +98,27 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
     def predict_interval(
         self, X: Any, level: float = 0.95, *, n_resamples: int = 500, random_state: Any = 0
     ) -> tuple[Array, Array]:
-        """Return (lower, upper): for each class, a percentile bootstrap interval.
+        """Return (lower, upper): for each class, a bootstrap interval around the estimate.
 
-        Both the bag and the training items are resampled; the classifier is not retrained. The
-        interval always holds the estimate. It does not allow for a method's bias.
+        It is for the proportions of the population that the bag was drawn from. Both the bag and
+        the training items are resampled; the classifier is not retrained.
         """
         tail = (1 - fraction("level", level)) / 2
         count = whole_number("n_resamples", n_resamples, least=2)
         items = self._items(X)
         estimate = self._estimate(items)
         draws = self._bootstrap(items, estimate, count, np.random.default_rng(random_state))
-        lower, upper = np.quantile(np.concatenate(list(draws)), (tail, 1 - tail), axis=0)
-        return np.minimum(lower, estimate), np.maximum(upper, estimate)
+        ends = np.quantile(np.concatenate(list(draws)), (tail, 1 - tail), axis=0, method="weibull")
+        # Resamples drift from the estimate as it drifts from the truth, which then lies on the
+        # other side. So the longer arm of the percentile interval serves for both.
+        reach = np.abs(ends - estimate).max(axis=0)
+        # A rare class may be missing from every resample. No method can be surer than a count of
+        # the true labels would be, which is Wilson's interval.
+        spread = NormalDist().inv_cdf(tail) ** 2 / items.shape[0]
+        centre = (estimate + spread / 2) / (1 + spread)
+        half = np.sqrt(spread * np.abs(estimate * (1 - estimate)) + spread**2 / 4) / (1 + spread)
+        lower = np.minimum(estimate - reach, centre - half)
+        return lower.clip(0, 1), np.maximum(estimate + reach, centre + half).clip(0, 1)
 
     def _resamples(
         self, size: int, count: int, numbers_each: int, rng: np.random.Generator

@@ -8,6 +8,7 @@ from athena_py._arrays import Array
 from athena_py.losses._base import one_of
 from athena_py.prevalence import PrevalenceResult, solve_prevalence
 from athena_py.quantify._compose import LinearComposeQuantifier
+from athena_py.quantify._sources import Reads, Source, Training, make_source
 
 
 class OneAgainstRest(LinearComposeQuantifier):
@@ -16,6 +17,10 @@ class OneAgainstRest(LinearComposeQuantifier):
     #: Whether a class is matched on its own column of posteriors, rather than on all columns.
     _own_column = True
     bin_strategy: str | None = None
+
+    def _source_for(self, representation: Any, training: Training) -> Source:
+        reads: Reads = "posteriors" if self._own_column else "anything"
+        return make_source(self.estimator, self.cv, training, reads)
 
     def _fit(self, items: Any, y: Array) -> None:
         self._combine = None

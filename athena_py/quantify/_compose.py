@@ -14,15 +14,16 @@ from athena_py.losses import (
     RegularizedMixtureNLLLoss,
     get_loss,
 )
-from athena_py.losses._base import non_negative
-from athena_py.prevalence import PrevalenceResult, solve_prevalence
+from athena_py.losses._base import non_negative, one_of
+from athena_py.losses._likelihood import LikelihoodLoss
+from athena_py.prevalence import SOLVERS, PrevalenceResult, solve_prevalence
 from athena_py.prevalence._result import join
 from athena_py.quantify._bags import Bags, batches, rows_of
 from athena_py.quantify._base import BaseQuantifier
 from athena_py.quantify._checks import whole_number
 from athena_py.quantify._densities import LikelihoodRepresentation, PosteriorRatioRepresentation
 from athena_py.quantify._representations import DistanceRepresentation, Representation
-from athena_py.quantify._sources import Source, make_source
+from athena_py.quantify._sources import Source, Training, make_source
 
 
 class Parts(NamedTuple):
@@ -40,8 +41,8 @@ class _ComposeQuantifier(BaseQuantifier):
         raise NotImplementedError
 
     def _fit(self, items: Any, y: Array) -> None:
-        representation, loss, self._solver = self._parts()
-        self._loss = get_loss(loss)
+        representation, loss, solver = self._parts()
+        self._loss, self._solver = get_loss(loss), one_of(*SOLVERS)("solver", solver)
         # Kept for intervals. Sorting also copies them, so the caller may reuse X.
         order = Bags.by_class(y).members
         self._training = items[order] if issparse(items) else items.take(order, axis=0)
@@ -55,6 +56,9 @@ class _ComposeQuantifier(BaseQuantifier):
                 f"items, but returned the shape {np.shape(features)}"
             )
         return features
+
+    def _source_for(self, representation: Any, training: Training) -> Source:
+        return make_source(self.estimator, self.cv, training, representation.reads)
 
     def _representation(self, kind: type) -> Any:
         representation = self._parts().representation
@@ -95,11 +99,12 @@ class LinearComposeQuantifier(_ComposeQuantifier):
         return Parts(self.representation, self.loss, self.solver)
 
     def _new_source(self) -> Source:
-        hard = self._representation(Representation).hard
-        return make_source(self.estimator, self.cv, "held-out", hard)
+        return self._source_for(self._representation(Representation), "held-out")
 
     def _fit(self, items: Any, y: Array) -> None:
         super()._fit(items, y)
+        if isinstance(self._loss, LikelihoodLoss):
+            raise TypeError(f"loss {self._loss!r} needs a LikelihoodComposeQuantifier")
         self._energy = isinstance(self._loss, EnergyLoss)
         if self._energy and not isinstance(self.representation_, DistanceRepresentation):
             raise ValueError("the energy loss needs a DistanceRepresentation")
@@ -140,12 +145,12 @@ class LinearComposeQuantifier(_ComposeQuantifier):
     ) -> Iterator[Array]:
         # The features stay as fitted: any fixed features give a consistent estimate, so their own
         # noise is of second order beside that of the means.
-        average = self.representation_._average
+        representation = self.representation_
         features, training = self._transform(items), self._transform(self._training)
         for bags, classes in self._resamples(items.shape[0], count, self.matrix_.size, rng):
-            targets = average(features, bags)
-            matrices = average(training, classes).reshape(len(estimate), len(bags), -1)
-            matrices = matrices.transpose(1, 2, 0)
+            targets = representation._average(features, bags)
+            means = representation._average_classes(training, classes)
+            matrices = means.reshape(len(estimate), len(bags), -1).transpose(1, 2, 0)
             if self._energy:
                 # Its matrix must stay symmetric, so the target takes the change instead.
                 targets -= (matrices - self.matrix_) @ estimate
@@ -189,8 +194,8 @@ class LikelihoodComposeQuantifier(_ComposeQuantifier):
         return Parts(self.representation or PosteriorRatioRepresentation(), loss, self.solver)
 
     def _new_source(self) -> Source:
-        held_out = self._representation(LikelihoodRepresentation).held_out
-        return make_source(self.estimator, self.cv, "held-out" if held_out else "any", hard=False)
+        representation = self._representation(LikelihoodRepresentation)
+        return self._source_for(representation, "held-out" if representation.held_out else "any")
 
     def _fit(self, items: Any, y: Array) -> None:
         super()._fit(items, y)

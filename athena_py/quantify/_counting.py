@@ -31,7 +31,9 @@ class _Counting(BaseQuantifier):
     _kind: ClassVar[type[Representation]]
 
     def _new_source(self) -> Source:
-        return make_source(self.estimator, None, "none", self._kind.hard)
+        return make_source(
+            self.estimator, None, "none", "labels" if self._kind.reads == "labels" else "posteriors"
+        )
 
     def _fit(self, items: Any, y: Array) -> None:
         classes = len(self._counts)

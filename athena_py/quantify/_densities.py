@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -16,6 +16,7 @@ from athena_py.quantify._calibration import FAMILIES, Calibration
 from athena_py.quantify._checks import whole_number
 from athena_py.quantify._pairwise import Distance, Pairs, Profile
 from athena_py.quantify._representations import Representation
+from athena_py.quantify._sources import Reads
 
 #: Given resampled classes (all draws of the first, then of the second...) and a generator, returns
 #: the likelihoods that each draw would have given, as (draws, items, classes).
@@ -49,6 +50,7 @@ class LikelihoodRepresentation(BaseEstimator, ABC):  # type: ignore[misc]
 
     #: Whether the training posteriors must come from classifiers that did not see those items.
     held_out = True
+    reads: ClassVar[Reads] = "anything"
 
     @abstractmethod
     def fit(self, items: Any, y: Array) -> Self:
@@ -106,6 +108,7 @@ class PosteriorRatioRepresentation(LikelihoodRepresentation):
     """
 
     calibration: str | None = None
+    reads: ClassVar[Reads] = "posteriors"
 
     @property
     def held_out(self) -> bool:  # type: ignore[override]
@@ -113,8 +116,6 @@ class PosteriorRatioRepresentation(LikelihoodRepresentation):
 
     def fit(self, items: Array, y: Array) -> Self:
         self.priors_ = np.bincount(y) / len(y)
-        if items.shape[1] != len(self.priors_):
-            raise ValueError(f"{self!r} needs posteriors, but got {items.shape[1]} features")
         self._calibration = None
         if self.calibration is not None:
             family = one_of(*FAMILIES)("calibration", self.calibration)
@@ -147,7 +148,7 @@ class PosteriorRatioRepresentation(LikelihoodRepresentation):
 class SampledKDERepresentation(Representation):
     """A Gaussian kernel density, as importance weights on points drawn from the classes' own.
 
-    The weights sum to one, so a divergence between them estimates that between the densities.
+    A divergence between the normalised weights estimates that between the densities.
     """
 
     bandwidth: float = 0.1
@@ -165,7 +166,7 @@ class SampledKDERepresentation(Representation):
         self._points = centres + rng.normal(0, self.bandwidth, centres.shape)
         means, log_scale = self._pairs.bag_means(self._points, items, classes)
         self._log_proposal = np.log(means.mean(axis=0)) + log_scale
-        self._classes = self._weights(means, log_scale)[0]
+        self._classes = self._weights(means, log_scale)
         return self
 
     def transform(self, items: Any) -> Array:
@@ -178,16 +179,18 @@ class SampledKDERepresentation(Representation):
     def _average(self, features: Array, bags: Bags) -> Array:
         rows, bags = bags.compact(len(features))
         items = features if rows is None else features[rows]
-        weights, faint = self._weights(*self._pairs.bag_means(self._points, items, bags))
-        if len(bags) > 1:
-            for bag in np.flatnonzero(faint):
-                weights[bag] = self._average(items, bags[bag : bag + 1])[0]
-        return weights
+        weights = self._average_classes(items, bags)
+        totals = weights.sum(axis=1)
+        # A bag that is this faint beside another may have underflowed, but alone it cannot.
+        for bag in np.flatnonzero(totals < 1e-150):
+            weights[bag], totals[bag] = self._average(items, bags[bag : bag + 1])[0], 1
+        return np.asarray(weights / totals[:, None])
 
-    def _weights(self, means: Array, log_scale: Array) -> tuple[Array, Array]:
-        """Also tells which bags were so faint beside the others that they may have underflowed."""
+    def _average_classes(self, features: Array, classes: Bags) -> Array:
+        return self._weights(*self._pairs.bag_means(self._points, features, classes))
+
+    def _weights(self, means: Array, log_scale: Array) -> Array:
+        """All rows share one factor: scaled one by one, classes would no longer mix linearly."""
         exponents = log_scale - self._log_proposal
         weights = means * np.exp(exponents - exponents.max())
-        totals = weights.sum(axis=1, keepdims=True)
-        weights /= np.where(totals > 0, totals, 1)
-        return weights, totals[:, 0] < 1e-150
+        return np.asarray(weights / weights.sum(axis=1).max())

@@ -1,5 +1,6 @@
 """Errors of estimated proportions. Each takes one bag or a stack, and gives one value a bag."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def nmd(true: ArrayLike, estimated: ArrayLike) -> Any:
 
 
 #: Each metric as a function of (true, estimated, bag_size).
-METRICS = {
+METRICS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "ae": lambda true, estimated, _: ae(true, estimated),
     "rae": rae,
     "kld": kld,

@@ -17,6 +17,7 @@ from athena_py.losses._base import number, positive
 from athena_py.quantify._bags import Bags
 from athena_py.quantify._checks import whole_number
 from athena_py.quantify._pairwise import Distance, Pairs, Profile, run_means
+from athena_py.quantify._sources import Reads
 
 
 class Representation(BaseEstimator, ABC):  # type: ignore[misc]
@@ -25,8 +26,8 @@ class Representation(BaseEstimator, ABC):  # type: ignore[misc]
     A subclass needs only `transform`. Items are rows of posteriors, or of X itself.
     """
 
-    #: Whether the classifier's predicted labels are wanted, one-hot, in place of its posteriors.
-    hard = False
+    #: "labels" asks for the classifier's predictions, one-hot; "posteriors" refuses features.
+    reads: Reads = "anything"
 
     def fit(self, items: Any, y: Array) -> Self:
         """Learn from the training items; `y` numbers their classes from 0."""
@@ -40,9 +41,13 @@ class Representation(BaseEstimator, ABC):  # type: ignore[misc]
         """One row for each bag, from what `transform` returned."""
         return bags.means(features)
 
+    def _average_classes(self, features: Any, classes: Bags) -> Array:
+        """The same for rows that will be mixed."""
+        return self._average(features, classes)
+
     def _class_means(self, items: Any, classes: Bags) -> Array:
-        """One row for each class of the training items."""
-        return self._average(self.transform(items), classes)
+        """One row for each class of the training items, which `fit` may have found already."""
+        return self._average_classes(self.transform(items), classes)
 
 
 class SoftPredictionRepresentation(Representation):
@@ -55,7 +60,7 @@ class SoftPredictionRepresentation(Representation):
 class HardPredictionRepresentation(Representation):
     """How often each class is predicted."""
 
-    hard = True
+    reads: Reads = "labels"
 
     def fit(self, items: Array, y: Array) -> Self:
         self._bounds = np.add.outer(np.arange(items.shape[1]), (0, 1)).astype(np.int32)
@@ -71,6 +76,8 @@ class HardPredictionRepresentation(Representation):
 
 class ThresholdRepresentation(Representation):
     """How often each class's posterior reaches that class's share of the training set."""
+
+    reads: Reads = "posteriors"
 
     def fit(self, items: Array, y: Array) -> Self:
         self.thresholds_ = np.bincount(y) / len(y)

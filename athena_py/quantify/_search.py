@@ -57,9 +57,9 @@ class GridSearchQ(BaseEstimator):  # type: ignore[misc]
             one_of(*METRICS)("metric", self.metric)
         if bags is not None and validation is None:
             raise ValueError("bags are row numbers into validation, which was not given")
-        training, (X_held, y_held) = (X, y), validation or (None, None)
-        if validation is None:
-            training, (X_held, y_held) = self._split(X, y)
+        training, (X_held, y_held) = (
+            self._split(X, y) if validation is None else ((X, y), validation)
+        )
         if count_rows(X_held) != len(y_held):
             raise ValueError(f"validation has {count_rows(X_held)} rows but {len(y_held)} labels")
         if bags is None:

@@ -22,6 +22,8 @@ from athena_py.quantify._checks import whole_number
 
 #: Which posteriors of the training items a method needs.
 Training = Literal["held-out", "any", "none"]
+#: What a representation makes sense of: predicted labels, posteriors, or those and features too.
+Reads = Literal["labels", "posteriors", "anything"]
 #: How far from 1 a row of posteriors may sum. It allows for a file with few decimals.
 SUM_TOLERANCE = 0.05
 
@@ -167,14 +169,14 @@ class Classifier(Source):
         return posteriors if (order[1:] > order[:-1]).all() else rows_of(posteriors[:, order])
 
 
-def make_source(estimator: Any, cv: Any, training: Training, hard: bool) -> Source:
+def make_source(estimator: Any, cv: Any, training: Training, reads: Reads) -> Source:
     if estimator is None:
         estimator = LogisticRegression(max_iter=10_000)
     if isinstance(estimator, str):
         name = one_of("precomputed", "passthrough")("estimator", estimator)
-        if name == "passthrough" and (hard or training != "held-out"):
+        if name == "passthrough" and reads != "anything":
             raise ValueError("this method needs a classifier, so estimator cannot be 'passthrough'")
         return Precomputed() if name == "precomputed" else Features()
     if isinstance(estimator, type) or not hasattr(estimator, "predict"):
         raise TypeError(f"estimator must be a classifier or 'precomputed', not {estimator!r}")
-    return Classifier(estimator, cv, training, hard)
+    return Classifier(estimator, cv, training, hard=reads == "labels")
