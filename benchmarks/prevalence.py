@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from athena_py import get_loss, solve_prevalence  # isort: skip  # Before PyTorch loads OpenMP
 import numpy as np
 from harness import Row, duration, race, report, wanted
 from mlquantify import losses as their_losses
 from mlquantify.solvers import minimize_prevalence
 from scipy.optimize import Bounds, minimize
 from scipy.spatial.distance import cdist
-
-from athena_py import get_loss, solve_prevalence
 
 Bag = tuple[np.ndarray, ...]
 # A peer takes one bag at a time, so it is timed on about this long a sample of the bags.

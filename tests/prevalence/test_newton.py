@@ -254,7 +254,7 @@ def test_a_bags_bits_depend_on_nothing_else(name):
 
 @pytest.mark.parametrize("classes", [2, 9])
 def test_threads_share_a_tall_matrix_with_the_same_bits(classes):
-    table = np.random.default_rng(8).random((50_001, classes)) ** 3
+    table = np.random.default_rng(8).random((2_200_003 // classes, classes)) ** 3
     results = [solve_prevalence("ml", [table[:10], table]).prevalence[1]]
     for threads in (1, 2, 7):
         with threadpool_limits(threads, "openmp"):

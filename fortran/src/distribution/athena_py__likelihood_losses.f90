@@ -9,7 +9,7 @@ module athena_py__likelihood_losses
   implicit none (type, external)
   private
 
-  integer, parameter :: piece = 256
+  integer, parameter :: piece = 128
   real(wp), parameter :: ones(piece) = 1
 
   type, public, abstract :: likelihood_loss_type
@@ -210,21 +210,38 @@ contains
     integer, intent(in) :: classes, n
     real(wp), intent(in) :: p(classes), likelihoods(classes, n)
     real(wp), intent(out) :: mixture(n)
-    integer :: whole, i, k
+    integer, parameter :: lanes = 8
+    real(wp) :: parts(lanes, piece), last_p(lanes)
+    integer :: whole, first, i, k
 
-    ! Classes that do not fill a vector are taken across the items instead.
-    whole = classes - mod(classes, 8)
     if (classes == 2) then
       mixture = p(1) * likelihoods(1, :) + p(2) * likelihoods(2, :)
-      return
+    else if (classes < lanes) then
+      mixture = 0
+      do k = 1, classes
+        mixture = mixture + p(k) * likelihoods(k, :)
+      end do
+    else
+      ! An item's last vector overlaps the one before, and gives no weight to what they share.
+      whole = (classes - 1) / lanes * lanes
+      last_p = p(classes - lanes + 1:)
+      last_p(:whole + lanes - classes) = 0
+      do i = 1, n
+        !$omp simd
+        do k = 1, lanes
+          parts(k, i) = last_p(k) * likelihoods(classes - lanes + k, i)
+        end do
+      end do
+      do first = 0, whole - 1, lanes
+        do i = 1, n
+          !$omp simd
+          do k = 1, lanes
+            parts(k, i) = parts(k, i) + p(first + k) * likelihoods(first + k, i)
+          end do
+        end do
+      end do
+      mixture = sum(parts(:, :n), 1)
     end if
-    mixture = 0
-    do i = 1, merge(n, 0, whole > 0)
-      mixture(i) = dot(whole, p, likelihoods(:, i))
-    end do
-    do k = whole + 1, classes
-      mixture = mixture + p(k) * likelihoods(k, :)
-    end do
   end subroutine mix_items
 
   subroutine add_items(n, likelihood, weight, value, slopes)

@@ -18,6 +18,9 @@ module athena_py__prevalence
   real(wp), parameter :: tolerance = 1.0e-6_wp
   ! Entries of all matrices together, from which threads pay.
   integer(int64), parameter :: threaded_from = 20000
+  ! And of a single matrix. Its threads meet after every pass, which can cost milliseconds when
+  ! another pool is spinning on their cores.
+  integer(int64), parameter :: shared_from = 2**21
 
   type, public :: batch_type
     !! The inputs and outputs of one call. One matrix or one target may serve all bags.
@@ -119,7 +122,7 @@ contains
       if (taken >= bags) return
       do bag = taken + 1, min(taken + portion, bags)
         if (.not. ready) call prepare(loss, batch, problem, newton, stat)
-        problem%threaded = bags == 1
+        problem%threaded = bags == 1 .and. size(batch%matrices, kind=int64) >= shared_from
         if (stat == stat_ok) call load(batch, bag, .not. ready, problem, newton, stat)
         if (stat /= stat_ok) exit
         ready = .true.

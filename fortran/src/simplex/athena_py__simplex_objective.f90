@@ -199,7 +199,8 @@ contains
     !! Makes the Hessian of a loss that is not convex positive semidefinite.
     class(objective_type), intent(inout) :: this
 
-    changed = any(this%curvature(:this%rows) < 0)
+    changed = this%classes /= 2
+    if (changed) changed = any(this%curvature(:this%rows) < 0)
     if (changed) this%curvature(:this%rows) = max(this%curvature(:this%rows), 0.0_wp)
   end function clip_curvature
 

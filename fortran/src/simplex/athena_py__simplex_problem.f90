@@ -97,23 +97,26 @@ contains
     type(problem_type), intent(inout), target :: this
     integer(int64), intent(in) :: rows
     integer, intent(out) :: stat
-    integer(int64) :: stride, n, sections, at
+    integer(int64) :: stride, n, columns, sections, at
 
     ! Columns start on cache lines, an odd number apart, so that they do not evict each other.
     stride = lanes * ior((rows + lanes - 1) / lanes, 1_int64)
     n = this%classes
     sections = sections_for(rows, this%classes)
+    ! After the matrix come as many as are needed of the curvature, the target and the offset.
+    columns = n + merge(merge(0, 1, n == 2), 3, this%family == likelihood)
     allocate(this%mass(n))
-    allocate(this%storage(lanes + stride * (n + 3) + (2 * n + 2) * sections &
+    allocate(this%storage(lanes + stride * columns + (2 * n + 2) * sections &
                           + n * n * (sections - 1)), stat=stat)
     if (stat /= 0) return
     at = 1 + modulo(-transfer(c_loc(this%storage), 0_c_intptr_t) / 8, int(lanes, c_intptr_t))
-    this%sums(1:2 * n + 2, 1:sections) => this%storage(at + stride * (n + 3):)
-    this%grams(1:n, 1:n, 2:sections) => this%storage(at + stride * (n + 3) + size(this%sums):)
+    this%sums(1:2 * n + 2, 1:sections) => this%storage(at + stride * columns:)
+    this%grams(1:n, 1:n, 2:sections) => this%storage(at + stride * columns + size(this%sums):)
     this%a(1:stride, 1:n) => this%storage(at:)
-    this%curvature(1:rows) => this%storage(at + stride * n:)
-    this%offset(1:rows) => this%storage(at + stride * (n + 1):)
-    if (this%family /= likelihood) this%y(1:rows) => this%storage(at + stride * (n + 2):)
+    if (columns > n) this%curvature(1:rows) => this%storage(at + stride * n:)
+    if (this%family == likelihood) return
+    this%y(1:rows) => this%storage(at + stride * (n + 1):)
+    this%offset(1:rows) => this%storage(at + stride * (n + 2):)
   end subroutine reserve
 
   subroutine tabulate_penalty(this, stat)
