@@ -76,6 +76,8 @@ def contenders(name, label):
     if label == "MMD_RKHS":
         return ours(method), {"scikit-learn + SLSQP": partial(kernel_mean_match, X, y)}
     fits = {lib: partial(fit_peer, lib, method, X, y) for lib in libraries(method, y.max() + 1)}
+    if method == "GKDEyML":
+        del fits["QuaPy"]  # It has only KDEyML
     if method in ("EDy", "EDx"):
         fits["QuaPy"] = partial(fits["QuaPy"], distance="euclidean")  # Quicker than its default
     return ours(method, **({"kernel": "linear"} if method == "MMD_RKHS" else {})), fits
@@ -87,6 +89,7 @@ def compare(name, label):
     (X, pool), (bags, true) = data.inputs(method), disjoint_bags(name)
     quantifier, fits = contenders(name, label)
     peers, bag = {}, pool[bags[0]]
+    rounds = 0 if "KDE" in label else 3  # Their peers take about a second a bag
 
     def fit(library):
         peers[library] = partial(fits[library](), bag)
@@ -96,9 +99,9 @@ def compare(name, label):
         partial(quantifier.fit, X, data.labels[0]),
         {library: partial(fit, library) for library in fits},
         lambda *_: None,  # The fitted models are checked by what they predict
-        rounds=1,
+        rounds=0 if "ED" in label or label in ("KDEyHD", "HDx", "MMD_RKHS") else 3,
     )
-    alone = race(label, partial(quantifier.predict, bag), peers, as_good(true[0]), rounds=2)
+    alone = race(label, partial(quantifier.predict, bag), peers, as_good(true[0]), rounds=rounds)
     joined, rows = pool[np.concatenate(bags)], np.arange(len(bags) * BAG).reshape(-1, BAG)
     assert np.allclose(quantifier.predict_bags(joined, rows)[0], quantifier.predict(bag), atol=1e-6)
     seconds = median(burst(partial(quantifier.predict_bags, joined, rows), 1) for _ in range(5))

@@ -47,7 +47,9 @@ class Bags:
     def by_class(y: Array) -> "Bags":
         """One bag for each of the classes 0, 1, 2..."""
         sizes = np.bincount(y)
-        narrow = y.astype(np.min_scalar_type(len(sizes)))  # Short integers get a radix sort
+        if not sizes.all():
+            raise ValueError(f"y must number the classes from 0, but it lacks {sizes.argmin()}")
+        narrow = np.asarray(y, np.min_scalar_type(len(sizes)))  # Short integers get a radix sort
         return Bags.of_sizes(np.argsort(narrow, kind="stable"), sizes)
 
     @staticmethod

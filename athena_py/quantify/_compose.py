@@ -1,5 +1,6 @@
 """Quantifiers composed of a representation, a loss and a solver."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ from athena_py.quantify._sources import Source, Training, make_source
 
 
 class Parts(NamedTuple):
+    """What a named method returns from `_parts`."""
+
     representation: Any
     loss: Any
     solver: str
@@ -37,8 +40,8 @@ class _ComposeQuantifier(BaseQuantifier):
     estimator: Any = "passthrough"
     cv: Any = 5
 
-    def _parts(self) -> Parts:
-        raise NotImplementedError
+    @abstractmethod
+    def _parts(self) -> Parts: ...
 
     def _fit(self, items: Any, y: Array) -> None:
         representation, loss, solver = self._parts()

@@ -35,6 +35,8 @@ class Pairs:
         was taken out of them lest they underflow.
         """
         points, items = rows_of(points), rows_of(items)
+        if points.ndim != 2 or points.shape[1:] != items.shape[1:]:
+            raise ValueError(f"items of shape {points.shape} do not match the {items.shape} fitted")
         (count, width), runs = points.shape, len(starts) - 1
         means, log_scale = np.empty((runs, count)), np.empty(count)
         kernels.average_pairs(

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 from threadpoolctl import threadpool_limits
 
-from athena_py.quantify import HistogramRepresentation
+from athena_py.quantify import DistanceRepresentation, HistogramRepresentation, KDERepresentation
 from athena_py.quantify._bags import Bags
 from athena_py.quantify._pairwise import Distance, Pairs, Profile
 
@@ -98,3 +98,11 @@ def test_resamples_are_uniform_independent_and_stay_in_their_bag():
     assert set(second) == {7, 8, 9}
     for lag in (1, 16):
         assert chisquare(np.bincount(7 * first[lag:] + first[:-lag], minlength=49)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "kind", [DistanceRepresentation, HistogramRepresentation, KDERepresentation]
+)
+def test_a_representation_used_alone_checks_its_width(kind, train):
+    with pytest.raises(ValueError, match="items"):
+        kind().fit(train.X, train.y).transform(train.X[:, :3])
