@@ -6,7 +6,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py.fitting._design import Design
-from athena_py.fitting._metric import EPSILON, cholesky, lapack
+from athena_py.fitting._metric import EPSILON, cholesky
 from athena_py.fitting._model import DIAGONAL, HESSIAN, Model, Sums
 from athena_py.losses import MSELoss
 
@@ -53,7 +53,7 @@ class Basis:
         """
         self._sum_squares(dense)
         self.mean_y = float(self.moment[-1]) if self.intercept else 0.0
-        if not np.isfinite(self.gram.sum()):
+        if not np.isfinite(self.gram).all():
             self.model.refuse_not_finite()
             raise ValueError("X has a column that spans over 150 orders of magnitude")
         self._typical = np.sqrt(self.gram.diagonal() if dense else self.gram[0])[: self.features]
@@ -61,7 +61,7 @@ class Basis:
             self._typical = np.minimum(self._typical, 1)
         if dense and self.lasso is None:
             self.factorised = cholesky(self._penalised_gram(), _ILL_CONDITIONED, estimate=True)
-            if self.factorised is None or (self._rounding() ** 2 > self.gram.diagonal()).any():
+            if self.factorised is None or (self._rounding() ** 2 > self.gram.diagonal() / 16).any():
                 self._recondition(robust)
                 self.factorised = cholesky(self._penalised_gram(), EPSILON)
 
@@ -92,6 +92,7 @@ class Basis:
         model = self.model.replace(loss=SQUARES, outputs=1, labelled=False, residual=True)
         sums: Sums = model.sums(np.zeros(model.design.width), HESSIAN if dense else DIAGONAL)
         self.gram, self.moment = 0.5 * sums.matrix, -0.5 * sums.gradient
+        self.mean_square_y = sums.value
 
     def _penalised_gram(self) -> Array:
         if self.ridge is None:
@@ -102,13 +103,13 @@ class Basis:
         """Each column's error from having been stored with its offset."""
         design = self.model.design
         rounding = np.zeros(design.width)
-        rounding[: design.features] = 0.5 * EPSILON * np.abs(design.centre * design.factor)
+        rounding[: design.features] = 0.7 * EPSILON * np.abs(design.centre * design.factor)
         return rounding
 
     def _recondition(self, robust: bool) -> None:
         design, triangle = self.model.design, None
         width, ridge = design.width, self.ridge
-        dependence = None if ridge is not None else self._plain_dependence()
+        dependence = None if ridge is not None or robust else self._plain_dependence()
         if dependence is None:
             triangle = _triangle(self.model, robust)
             if ridge is not None:
@@ -141,21 +142,23 @@ class Basis:
 
     def _plain_dependence(self) -> tuple[Array, Array] | None:
         """As `_dependence`, if the Gram matrix alone shows it, as it does for a one-hot code."""
+        import scipy.linalg
+
         gram, model = self.gram, self.model
         sizes = np.sqrt(gram.diagonal() + (gram.diagonal() == 0))
-        if (self._rounding() > sizes).any():
+        if (self._rounding() > sizes / 4).any():
             return None
         scaled = gram / np.outer(sizes, sizes)
         first = np.ones(len(gram))
         first[-1] += self.intercept
-        _, order, rank, _ = lapack().dpstrf(scaled * np.outer(first, first), tol=1e-11)
+        _, order, rank, _ = scipy.linalg.lapack.dpstrf(scaled * np.outer(first, first), tol=1e-11)
         kept, rest = np.sort(order[:rank] - 1), np.sort(order[rank:] - 1)
         if not (len(rest) and len(kept)):
             return None
         if (factor := cholesky(gram[np.ix_(kept, kept)], _ILL_CONDITIONED, estimate=True)) is None:
             return None
         null = np.eye(len(gram))[:, rest]
-        null[kept] = -factor.solve(gram[np.ix_(kept, rest)])
+        null[kept] = -np.transpose([factor.solve(gram[j, kept]) for j in rest])
         # The Gram matrix cannot tell nothing from 1e-8, but the rows can.
         mixture = null @ (np.random.default_rng(0).normal(size=len(rest)) / sizes[rest])
         nothing = np.broadcast_to(0.0, model.design.rows)
@@ -167,7 +170,9 @@ class Basis:
         squares = self.gram.diagonal()
         sizes = np.sqrt(squares + (squares == 0))
         spreads = squares - self.gram[-1] ** 2 if self.intercept else squares
-        spreads = np.sqrt(np.where(spreads > (1e-7 * sizes + self._rounding()) ** 2, spreads, 0))
+        spreads = np.sqrt(
+            np.where(spreads > (1e-7 * sizes + 2 * self._rounding()) ** 2, spreads, 0)
+        )
         constant = spreads == 0
         constant[self.features :] = False
         parts = np.abs(null) * sizes[:, None]

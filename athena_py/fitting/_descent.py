@@ -19,10 +19,14 @@ from athena_py.fitting._problem import Point, Problem, Report
 
 #: A fit has converged once a step would move the fitted values by this share of the residuals'
 #: size, or by rounding error. That last step is still taken.
-TOLERANCE, TOLERANCE_WITHOUT_HESSIAN = 1e-10, 1e-7
+TOLERANCE, TOLERANCE_WITHOUT_HESSIAN = 1e-10, 1e-6
+#: A true Newton step of this size leaves an error of about its square.
+_EXACT = 1e-7
 _NEWTON_STEPS, _STEPS_WITHOUT_HESSIAN, _TRIALS = 500, 20_000, 60
 #: Multiplications in a Hessian below which it costs less than the bookkeeping to avoid it.
 _CHEAP_HESSIAN = 4e6
+#: Entries in all the steps that L-BFGS remembers.
+_REMEMBERED = 300_000
 
 SEPARATED = (
     "the classes are separable, or a group of rows has all its y at a bound such as 0, so the loss "
@@ -87,6 +91,9 @@ class Descent:
             size = self.last_step * max(point.curvature, self.curvature)
             size /= math.sqrt(point.squared_slope) or 1e-300
             length, small = 1.0, size <= tolerance or decrement <= rounding**2
+            small = small or (
+                fresh and self.exact is not None and size <= _EXACT and size < previous / 8
+            )
             # Newton's method is at the limit of its arithmetic when tiny steps stop shrinking.
             small = small or (fresh and self.dense and previous / 2 < size < 1e-8)
             if not self._residual:
@@ -95,15 +102,21 @@ class Descent:
                     if self._falls_for_ever(point, step, first_value):
                         self.failure = SEPARATED
                         return point.coef
-                small = reach <= 1e-13 * extent or (small and reach <= 1e4 * tolerance * extent)
+                small = reach <= 1e-13 * extent or (
+                    small and reach <= max(1e3 * tolerance, 1e-5) * extent
+                )
                 length = min(1.0, 10 * extent / reach) if reach else 1.0
             if small and (fresh or not final):
-                return self._move(point, step, 1.0)
-            age, rate, previous = age + 1, size / previous, size or math.inf
-            refresh = self._wants_hessian(age, rate, size * min(rate, 1) < tolerance and final)
+                coef = self._move(point, step, 1.0)
+                self.report(coef, point.value, scale)
+                return coef
+            age, rate, previous = age + 1, size / previous or 1.0, size or math.inf
+            refresh = self._wants_hessian(age, rate, size * min(rate, 1) < _EXACT and final)
             trial, length = (None, 0.0) if small else self._search(point, step, length, refresh)
             if trial is None:
-                if fresh and (size < 1e3 * tolerance or decrement <= (100 * rounding) ** 2):
+                if fresh and (
+                    size < max(_EXACT, 10 * tolerance) or decrement <= (100 * rounding) ** 2
+                ):
                     return point.coef
                 if fresh and not self._damp(1e3):
                     self.failure = "no step lowers the loss, which may not be smooth enough"
@@ -147,8 +160,8 @@ class Descent:
     def _wants_hessian(self, age: int, rate: float, finishing: bool) -> bool:
         """Only a fresh one can confirm convergence. Otherwise it must pay for itself."""
         if not self.dense:
-            return age % 200 == 0
-        slow = rate > 0.3 and age > self._size / 64
+            return age % 500 == 0
+        slow = rate > 0.3 and age > 3 + self._size / 32
         return self._eager or self._blend > 0 or finishing or slow
 
     def _damp(self, factor: float) -> bool:
@@ -173,7 +186,8 @@ class Descent:
         """Take up the point's Hessian; if it is not positive definite, that of a safer blend."""
         self.exact = None
         if not self.dense:
-            self.memory = Memory(self.problem.diagonal_metric(point.matrix, self._floor()))
+            metric = self.problem.diagonal_metric(point.matrix, self._floor())
+            self.memory = Memory(metric, min(max(_REMEMBERED // self._size, 8), 60))
             return point
         while (factor := cholesky(point.matrix, 1e-13)) is None and self._damp(30):
             if self.problem.lasso is not None and self._convex and self._blend > 1e-4:

@@ -98,10 +98,10 @@ class Design:
         self.factor = np.ones(self.features) if factor is None else factor
         arrays = [parts[0].data, parts[0].indices, parts[0].indptr] if self.sparse else parts
         self._in_place = self.sparse or all(map(_is_readable, parts))
-        plain = self.sparse and not self.centre.any() and (self.factor == 1).all()
+        plain = factor is None or (self.sparse and not self.centre.any())
         layout = [self.features, intercept, self.sparse]
         layout += [vector.ctypes.data for vector in (columns, self.centre, self.factor)]
-        layout.append(0 if plain else self.features)
+        layout.append(plain)
         for array in arrays:
             layout += (0, len(array), 0, 0, 8) if array.size == 0 else view(array)
         self.layout = np.array(layout, np.int64)

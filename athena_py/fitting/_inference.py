@@ -39,7 +39,8 @@ def standard_errors(
     # Users' units may be too extreme to square.
     units = np.abs(changes).max(axis=0)
     units[units == 0] = np.nan
-    solved = factor.solve(changes / units)
+    root = factor.inverse_root()
+    solved = root.T @ (root @ (changes / units))
     errors: Array = units * np.sqrt(np.abs(np.einsum("ij,ij->j", solved, meat @ solved)))
     errors = errors.reshape(shape)
     errors[:, basis.aliased] = np.nan

@@ -71,7 +71,7 @@ class _Terms:
 
     def __init__(self, excess: Array, below: Array, jump: Array, barrier: float) -> None:
         self.below, self.shape = below, excess.shape
-        self._flat = np.empty(6 * excess.size)
+        self._flat = np.zeros(6 * excess.size)
         self.state = self._flat.reshape(6, *excess.shape)
         width, half = barrier / jump, np.abs(excess) / 2
         smaller = width + width * (width / (np.hypot(width, half) + half))
@@ -93,7 +93,7 @@ class _Terms:
         kernels.interior_system(
             *self.shape,
             self._flat,
-            change if corrected else slope,
+            change if corrected else np.zeros(len(slope)),
             corrected,
             target,
             slope,
@@ -123,9 +123,12 @@ class Interior:
         self._squares, model = gram.diagonal(), problem.model
         self._unused = None if model.weights is None else np.flatnonzero(model.weights == 0)
         self._penalised = np.flatnonzero(0 if problem.lasso is None else problem.lasso)
+        self._far = math.inf
+        used = None if model.weights is None else model.weights > 0
         distances = np.abs(self._excess(np.zeros(len(gram)), 1.0)[0])
         #: The size of a typical excess before any fit.
-        self._unit = _typical(model, distances) or 1.0
+        self._unit = _typical(model, distances, 0.0, used) or 1.0
+        self._far = 1e60 * self._unit
 
     def run(
         self,
@@ -153,7 +156,7 @@ class Interior:
             change = self._predict(step)
             primal, dual, gap, hoped = self._lengths(change, step, 1.0)
             barrier = gap / pairs
-            if not barrier > 1e-15 * first:
+            if not barrier > 1e-17 * first:
                 self.failure = self._check(coef, jump)
                 break
             target = barrier * min(max(hoped / gap, 0), 1) ** 3
@@ -182,13 +185,26 @@ class Interior:
             1 / 3
         )
         width = min(width, 0.99 * level, 0.99 * (1 - level))
-        spread = _typical(model, np.abs(excess[0] - model.ranks.median(excess[0], model.weights)))
+        sizes = np.abs(excess[0] - model.ranks.median(excess[0], model.weights))
+        spread = _typical(model, sizes, 1e-9 * self._unit, model.weights)
         bandwidth = spread / normal.inv_cdf(0.75)
         bandwidth *= normal.inv_cdf(level + width) - normal.inv_cdf(level - width)
         bandwidth = max(bandwidth, 1e-15 * self._unit)
         heights = np.exp(-0.5 * np.minimum(np.abs(excess) / bandwidth, 37) ** 2)
         densities: Array = (kinks.jump * heights).sum(axis=0) * (scale * normal.pdf(0) / bandwidth)
         return densities
+
+    def slope_sizes(self, coef: Array, scale: float) -> Array:
+        """Each row's root mean square slope. One on a kink might have been on either side."""
+        excess, kinks = self._excess(coef, scale), self.kinks
+        sides = (
+            (kinks.below + kinks.jump * (excess > edge)).sum(axis=0)
+            for edge in (-1e-9 * self._unit, 1e-9 * self._unit)
+        )
+        upper, lower = sides
+        share = np.clip(-lower / np.maximum(upper - lower, 1e-300), 0, 1)
+        sizes: Array = scale * np.sqrt(share * upper**2 + (1 - share) * lower**2)
+        return sizes
 
     def _predict(self, coef: Array) -> Array:
         predictor = self.problem.model.predict(coef)
@@ -200,7 +216,8 @@ class Interior:
         model, predictor = self.problem.model, self._predict(coef)
         if model.residual:
             predictor -= model.targets()
-        excess: Array = predictor - scale * self.kinks.at
+        # Only its side of the kink matters to a row, so one that is absurdly far need not overflow.
+        excess: Array = np.clip(predictor - scale * self.kinks.at, -self._far, self._far)
         return excess
 
     def _system(
@@ -236,7 +253,7 @@ class Interior:
         return "rounding error stopped its interior point; the columns may be close to collinear"
 
 
-def _typical(model: Model, sizes: Array) -> float:
-    """The median of the sizes that are not zero."""
-    weights = (sizes > 0) * (1.0 if model.weights is None else model.weights > 0)
-    return model.ranks.median(sizes, weights) if model.ranks.sum(weights.sum()) else 0.0
+def _typical(model: Model, sizes: Array, least: float, weights: Array | None) -> float:
+    """The median of the sizes that exceed `least`, or 0 if none does."""
+    shares = (sizes > least) * (1.0 if weights is None else weights.astype(np.float64))
+    return model.ranks.median(sizes, shares) if model.ranks.sum(shares.sum()) else 0.0

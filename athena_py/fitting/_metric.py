@@ -1,8 +1,6 @@
 """Curvature, as the means to turn a gradient into a step."""
 
 from collections import deque
-from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -10,42 +8,55 @@ from athena_py._arrays import Array
 from athena_py._native import kernels
 
 EPSILON = float(np.finfo(np.float64).eps)
-_MEMORY = 12
+#: The largest matrix that our own plain loops factorise.
+_WITHOUT_BLAS = 700
 _LASSO_ROUNDS, _LASSO_SWEEPS = 200, 30
-
-
-@cache
-def lapack() -> Any:
-    from scipy.linalg import lapack
-
-    return lapack
 
 
 class Cholesky:
     """A factorised positive definite matrix. `sizes` are the roots of its diagonal."""
 
     def __init__(self, lower: Array, sizes: Array) -> None:
-        self.lower, self.sizes = lower, sizes
+        self._lower, self.sizes = lower, sizes
 
     def solve(self, right: Array) -> Array:
-        solution: Array = lapack().dpotrs(self.lower, right, 1)[0]
+        solution = right.copy()
+        kernels.cholesky_solve(self._lower, solution)
         return solution
+
+    def inverse_root(self) -> Array:
+        """The inverse of the lower factor."""
+        inverse: Array = np.empty_like(self._lower)
+        if len(inverse) <= _WITHOUT_BLAS:
+            kernels.cholesky_invert(self._lower, inverse)
+        else:
+            from scipy.linalg import lapack
+
+            inverse = lapack.dtrtri(self._lower, lower=True)[0]
+        return inverse
 
 
 def cholesky(matrix: Array, least: float, estimate: bool = False) -> Cholesky | None:
     """The factor, unless a pivot is below `least` of its diagonal entry.
 
-    With `estimate`, the reciprocal condition number must reach `least` instead, which is stricter.
+    With `estimate`, the reciprocal condition number must reach `least` too, which is stricter.
     """
-    lower, failed = lapack().dpotrf(matrix.T, 1)
-    if failed:
-        return None
-    sizes = np.sqrt(matrix.diagonal())
-    if estimate:
-        quality = lapack().dpocon(lower / sizes[:, None], 1.0, "L")[0]
+    if len(matrix) <= _WITHOUT_BLAS:
+        lower = matrix.copy().T
+        sizes, pivot = kernels.cholesky_factor(lower)
     else:
-        quality = min((lower.diagonal() / sizes).tolist()) ** 2
-    return Cholesky(lower, sizes) if quality >= least else None
+        from scipy.linalg import lapack
+
+        lower, failed = lapack.dpotrf(matrix.T, lower=True)
+        sizes = np.sqrt(np.abs(matrix.diagonal()))
+        pivot = 0 if failed else (lower.diagonal() / sizes).min() ** 2
+    if not pivot >= least:
+        return None
+    factor = Cholesky(lower, sizes)
+    if estimate and pivot < 0.01:
+        scaled = (factor.inverse_root() * sizes).ravel("K")
+        return factor if kernels.inner(scaled, scaled) * least <= 1 else None
+    return factor
 
 
 def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:
@@ -78,15 +89,16 @@ class Diagonal:
 class Memory:
     """L-BFGS: corrects a metric by how the gradient changed along the last few steps."""
 
-    def __init__(self, metric: Cholesky | Diagonal) -> None:
-        self.metric, self._factor = metric, 1.0
-        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    def __init__(self, metric: Cholesky | Diagonal, length: int = 12) -> None:
+        self.metric = metric
+        self._factors: deque[float] = deque(maxlen=1 if isinstance(metric, Cholesky) else 10)
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=length)
 
     def learn(self, step: Array, change: Array) -> None:
         if (bend := kernels.inner(step, change)) > 1e-290:
             self._pairs.append((step, change, 1 / bend))
             if size := kernels.inner(change, self.metric.solve(change)):
-                self._factor = bend / size
+                self._factors.append(bend / size)
 
     def solve(self, right: Array) -> Array:
         if not self._pairs:
@@ -96,7 +108,8 @@ class Memory:
             kernels.remove_along(step, change, inverse, 0.0, vector)
             for step, change, inverse in reversed(self._pairs)
         ]
-        vector = self._factor * self.metric.solve(vector)
+        # Correlated features give a few steep directions, which must not set the scale of the rest.
+        vector = max(self._factors, default=1.0) * self.metric.solve(vector)
         for (step, change, inverse), share in zip(self._pairs, reversed(shares), strict=True):
             kernels.remove_along(change, step, inverse, share, vector)
         return vector

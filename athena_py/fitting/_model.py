@@ -166,13 +166,14 @@ class Model:
 
     def refuse_not_finite(self) -> None:
         """Raise if X holds a NaN or infinity."""
-        if found := self.design.first_not_finite(self.weights):
-            row, feature, value = found
-            column = repr(self.names[feature]) if self.names else feature
-            row += self.first_row
-            raise ValueError(
-                f"X[{row}, {feature}] is {value}, but must be finite (row {row}, column {column})"
-            )
+        with self.ranks.together():
+            if found := self.design.first_not_finite(self.weights):
+                row, feature, value = found
+                column = repr(self.names[feature]) if self.names else feature
+                row += self.first_row
+                raise ValueError(
+                    f"X[{row}, {feature}] is {value}, but must be finite (row {row}, column {column})"
+                )
 
     def _describe(self, table: Table) -> Array:
         return np.array([view(array) for array in (self.y, self.weights, *table)], np.int64)

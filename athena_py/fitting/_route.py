@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from athena_py._arrays import Array
+from athena_py._native import kernels
 from athena_py.fitting import _inference, _mm, _scale, _scipy
 from athena_py.fitting._basis import Basis
 from athena_py.fitting._descent import Descent
@@ -101,7 +102,7 @@ class Route:
         sums = model.sums(coef, matrix, scale, row_output=SLOPE_RATIOS * robust, per_row=weights)
         if wanted and isinstance(solver, Interior):
             bread = model.weighted_sums(None, solver.densities(coef, scale), HESSIAN).matrix
-            outer = model.weighted_sums(solver.rows.slopes(), None, kind).matrix
+            outer = model.weighted_sums(solver.slope_sizes(coef, scale), None, kind).matrix
             meat = _inference.gradient_covariance(model, outer)
             errors = _inference.standard_errors(
                 basis, self.problem, coef, self.problem.penalised(bread), meat
@@ -186,13 +187,11 @@ class Route:
         if isinstance(solver, Interior) and not self.penalised and not solver.kinks.at.any():
             coef = solver.run(self._first if coef is None else coef, 1.0)
             scale = residuals.mad(coef)
-            solver.rows.state[2] *= scale
-            solver.rows.below = scale * solver.rows.below
             return coef, scale if scale > 100 * basis.rounding(coef) else 0.0
         if coef is None or not scale:
             coef = self._least_squares()
             if (scale := residuals.mad(coef)) <= (rounding := basis.rounding(coef)):
-                if not self.penalised and self.dense or residuals.root_mean_square <= rounding:
+                if (not self.penalised and self.dense) or residuals.root_mean_square <= rounding:
                     return coef, 0.0
                 scale = residuals.root_mean_square
         if isinstance(solver, Descent) and not self.model.loss.convex:
@@ -204,7 +203,12 @@ class Route:
     def _solve_in_given_units(self, coef: Array | None, scale: float | None) -> Array:
         if coef is None or not scale:
             coef, scale = self._least_squares(), 1.0
-            if self.width < math.inf:
+            unexplained = self.basis.mean_square_y * (1 + 1e-6)
+            unexplained -= kernels.inner(coef, self.basis.moment)
+            if (
+                not unexplained <= (4 * self.model.loss.convex * self.width) ** 2
+                and self.width < math.inf
+            ):
                 spread = self.residuals.mad(coef)
                 # A gross outlier can leave least squares further from most rows than no fit at all.
                 if spread > 4 * self.width and (null := self.residuals.mad(self._first)) < spread:

@@ -34,8 +34,8 @@ class ScipyDescent(Descent):
         return super().run(self._minimise(coef, scale), scale, tolerance, 0.0, drift)
 
     def _minimise(self, start: Array, scale: float) -> Array:
-        import scipy.linalg
         import scipy.optimize
+        import scipy.sparse
 
         self._scale, self._blend, self._drift = scale, 0.0, False
         first = self._factorise(self._at(start, True))
@@ -44,7 +44,7 @@ class ScipyDescent(Descent):
         if not 1e-7 * math.sqrt(abs(first.value)) < unit < math.inf:
             return start
         if isinstance(metric, Cholesky):
-            basis = scipy.linalg.solve_triangular(metric.lower, np.eye(len(start)), lower=True).T
+            basis = metric.inverse_root().T
         else:
             basis = scipy.sparse.diags_array(np.tile(1 / metric.sizes, self.problem.model.outputs))
         latest = first

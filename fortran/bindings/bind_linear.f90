@@ -15,13 +15,14 @@ contains
 
     associate (features => layout(1), intercept => layout(2), sparse => layout(3), &
                columns => layout(4), centre => layout(5), factor => layout(6), &
-               transformed => layout(7))
+               plain => layout(7))
       design%features = int(features)
       design%intercept = intercept /= 0
       design%sparse = sparse /= 0
+      design%plain = plain /= 0
       call c_f_pointer(transfer(columns, c_null_ptr), design%columns, [features * (1 - sparse)])
-      call c_f_pointer(transfer(centre, c_null_ptr), design%centre, [transformed])
-      call c_f_pointer(transfer(factor, c_null_ptr), design%factor, [transformed])
+      call c_f_pointer(transfer(centre, c_null_ptr), design%centre, [features])
+      call c_f_pointer(transfer(factor, c_null_ptr), design%factor, [features])
     end associate
     call c_f_pointer(c_loc(layout(8)), design%parts, [(size(layout) - 7) / 5])
     call describe(design)
@@ -146,3 +147,36 @@ subroutine interior_advance(kinks, rows, state, change, primal, dual)
 
   call advance(rows, kinks, state, change, primal, dual)
 end subroutine interior_advance
+
+subroutine cholesky_factor(n, lower, sizes, least_pivot)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__step_algebra, only: factorise
+  implicit none (type, external)
+  integer, intent(in) :: n
+  real(real64), intent(inout) :: lower(n, n)
+  real(real64), intent(out) :: sizes(n), least_pivot
+
+  call factorise(n, lower, sizes, least_pivot)
+end subroutine cholesky_factor
+
+subroutine cholesky_solve(n, lower, vector)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__step_algebra, only: solve
+  implicit none (type, external)
+  integer, intent(in) :: n
+  real(real64), intent(in) :: lower(n, n)
+  real(real64), intent(inout) :: vector(n)
+
+  call solve(n, lower, vector)
+end subroutine cholesky_solve
+
+subroutine cholesky_invert(n, lower, inverse)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__step_algebra, only: invert
+  implicit none (type, external)
+  integer, intent(in) :: n
+  real(real64), intent(in) :: lower(n, n)
+  real(real64), intent(out) :: inverse(n, n)
+
+  call invert(n, lower, inverse)
+end subroutine cholesky_invert

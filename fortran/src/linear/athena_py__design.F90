@@ -24,8 +24,10 @@ module athena_py__design
     real(real64), pointer, contiguous :: centre(:) => null(), factor(:) => null()
     logical :: sparse = .false.
     logical :: intercept = .false.  !! A column of ones follows the features
+    logical :: plain = .false.  !! Every centre is 0 and every factor 1
     integer :: features = 0, width = 0, padded = 0
     integer(int64) :: rows = 0, entries = 0, last_column = 0
+    logical :: whole_rows = .false.  !! Each row's features are many, and adjacent in memory
     integer, allocatable :: runs(:)  !! Features that start `lanes` adjacent columns
     integer, allocatable :: singles(:)  !! Features in no run
   end type design_type
@@ -33,6 +35,8 @@ module athena_py__design
   type :: tile_type
     integer :: rows = 0
     real(real64), pointer, contiguous :: z(:, :) => null()  !! Dense rows, as (padded, rows)
+    real(real64), pointer, contiguous :: products(:, :) => null()
+      !! Of whole rows with the coefficients that they were loaded with, summed in each lane
     integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
     real(real64), pointer, contiguous :: values(:) => null()
     integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
@@ -87,6 +91,8 @@ contains
     end do
     design%runs = runs(:run_count)
     design%singles = singles(:single_count)
+    design%whole_rows = design%features >= 3 * lanes .and. all(design%parts%column_step == 1) &
+                        .and. all(design%columns(2:) == design%columns(:design%features - 1) + 1)
   end subroutine describe
 
   subroutine make_tile(design, height, tile)
@@ -98,9 +104,10 @@ contains
     if (design%sparse) then
       allocate(tile%starts(height + 1), tile%value_store(0), tile%column_store(0))
     else
-      allocate(tile%value_store(design%padded * height + lanes), source=0.0_real64)
+      allocate(tile%value_store((design%padded + lanes) * height + lanes), source=0.0_real64)
       skip = misalignment(tile%value_store)
       tile%z(1:design%padded, 1:height) => tile%value_store(skip + 1:)
+      tile%products(1:lanes, 1:height) => tile%value_store(skip + size(tile%z) + 1:)
     end if
   end subroutine make_tile
 
@@ -112,11 +119,12 @@ contains
     misalignment = int(modulo(-transfer(c_loc(store), 0_int64), 64_int64) / 8)
   end function misalignment
 
-  subroutine load_tile(design, first, rows, tile)
+  subroutine load_tile(design, first, rows, coef, tile)
     !! A tile must be given its rows in rising order.
     type(design_type), intent(in) :: design
     integer(int64), intent(in) :: first  !! From 0
     integer, intent(in) :: rows
+    real(real64), intent(in) :: coef(design%padded)
     type(tile_type), intent(inout), target :: tile
     integer(int64) :: row
     integer :: done, m
@@ -126,7 +134,6 @@ contains
       call load_sparse(design, first, tile)
       return
     end if
-    if (design%intercept) tile%z(design%width, :rows) = 1
     done = 0
     do while (done < rows)
       associate (part => design%parts(tile%part))
@@ -138,9 +145,11 @@ contains
         end if
         m = int(min(int(rows - done, int64), part%rows - row))
         if (part%bytes == 4) then
-          call load_dense32(design, part, row, m, tile%z(:, done + 1:))
+          call load_dense32(design, part, row, m, coef, tile%z(:, done + 1:), &
+                            tile%products(:, done + 1:))
         else
-          call load_dense64(design, part, row, m, tile%z(:, done + 1:))
+          call load_dense64(design, part, row, m, coef, tile%z(:, done + 1:), &
+                            tile%products(:, done + 1:))
         end if
         done = done + m
       end associate
@@ -148,12 +157,12 @@ contains
     tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
   end subroutine load_tile
 
-  subroutine load_dense32(design, part, first, rows, z)
+  subroutine load_dense32(design, part, first, rows, coef, z, products)
     use, intrinsic :: iso_fortran_env, only: wp => real32
 #include "load_dense.inc"
   end subroutine load_dense32
 
-  subroutine load_dense64(design, part, first, rows, z)
+  subroutine load_dense64(design, part, first, rows, coef, z, products)
     use, intrinsic :: iso_fortran_env, only: wp => real64
 #include "load_dense.inc"
   end subroutine load_dense64
@@ -181,13 +190,13 @@ contains
       tile%column_store(:n) = int(long_columns, int32)
       tile%columns => tile%column_store(:n)
     end if
-    if (design%parts(1)%bytes == 8 .and. size(design%factor) == 0) then
+    if (design%parts(1)%bytes == 8 .and. design%plain) then
       call c_f_pointer(address_of(design%parts(1), start), tile%values, [n])
       return
     end if
     call load_column(design%parts(1), start, 0, tile%value_store(:n))
     tile%values => tile%value_store(:n)
-    if (size(design%factor) == 0) return
+    if (design%plain) return
     do k = 1, n
       associate (j => tile%columns(k) + 1)
         tile%value_store(k) = (tile%value_store(k) - design%centre(j)) * design%factor(j)
@@ -224,7 +233,10 @@ contains
     at = column * view%column_step + 1
     step = view%row_step
     last = size(values, kind=int64) - 1
-    if (view%bytes == 4) then
+    if (view%bytes == 8 .and. step == 1) then
+      call c_f_pointer(address_of(view, first), long, [at + last])
+      call copy(last + 1, long(at:), values)
+    else if (view%bytes == 4) then
       call c_f_pointer(address_of(view, first), short, [at + last * step])
       do i = 0, last
         values(i + 1) = short(at + i * step)
@@ -236,6 +248,15 @@ contains
       end do
     end if
   end subroutine load_column
+
+  pure subroutine copy(n, source, destination)
+    !! An assignment from a pointer would go through a temporary.
+    integer(int64), intent(in) :: n
+    real(real64), intent(in) :: source(n)
+    real(real64), intent(out) :: destination(n)
+
+    destination = source
+  end subroutine copy
 
   type(c_ptr) function address_of(view, row)
     type(view_type), intent(in) :: view

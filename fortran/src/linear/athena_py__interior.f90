@@ -24,21 +24,18 @@ contains
     logical, intent(in) :: corrected  !! Use that step for a second-order term
     real(real64), intent(in) :: target
     real(real64), intent(out), dimension(rows) :: slope, curvature
-    real(real64) :: d_above, d_under, d_dual, bend
+    real(real64) :: d_above, d_under, d_dual, bend, share
     integer(int64) :: i
     integer :: k
 
+    share = merge(1, 0, corrected)
     slope = 0
     curvature = 0
     do k = 1, kinks
       !$omp simd private(d_above, d_under, d_dual, bend)
       do i = 1, rows
-        d_above = 0
-        d_under = 0
-        d_dual = 0
-        if (corrected) then
-          call term_step(rows, kinks, state, i, k, change(i), d_above, d_under, d_dual)
-        end if
+        call term_step(rows, kinks, state, i, k, change(i), d_above, d_under, d_dual)
+        d_dual = d_dual * share
         state(i, k, above_aim) = (target + d_above * d_dual) * (1 / state(i, k, high)) &
                                  - state(i, k, above)
         state(i, k, under_aim) = (target - d_under * d_dual) * (1 / state(i, k, low)) &

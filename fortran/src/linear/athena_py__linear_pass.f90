@@ -5,6 +5,7 @@ module athena_py__linear_pass
     tile_type, view_type
   use athena_py__formula, only: formula_type
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, max_height, multiply
+  !$ use omp_lib, only: omp_get_max_threads
   implicit none (type, external)
   private
   public :: pass_type, linear_pass, predict
@@ -18,6 +19,7 @@ module athena_py__linear_pass
   integer, parameter, public :: scalars = 3  !! Sums of the value, squared slope and curvature
 
   integer(int64), parameter :: min_group_work = 2**17, max_groups = 128
+  integer(int64), parameter :: waiting_entries = 2**17
 
   type :: pass_type
     class(formula_type), pointer :: loss => null()  !! If null, `table` holds what it would give
@@ -48,7 +50,8 @@ contains
     real(real64), intent(out), contiguous :: totals(:)  !! Scalars, gradient, drift and matrix
     real(real64), intent(inout), contiguous :: per_row(:)
     real(real64), allocatable :: padded_coef(:, :)
-    integer(int64) :: groups, work
+    real(real64), allocatable :: parts(:, :)
+    integer(int64) :: groups, work, slots
 
     allocate(padded_coef(design%padded, pass%outputs), source=0.0_real64)
     padded_coef(:size(coef, 1), :) = coef
@@ -57,10 +60,14 @@ contains
     if (is_square(pass)) work = work * (1 + work / max(1_int64, 16 * design%rows))
     groups = group_count(design, work / max(min_group_work, 16 * size(totals, kind=int64)))
     if (groups == 1) then
-      call sum_groups(design, pass, padded_coef, groups, totals, per_row)
+      allocate(parts(0, 0))
+      call sum_groups(design, pass, padded_coef, groups, parts, totals, per_row)
     else
+      slots = max(1_int64, waiting_entries / size(totals, kind=int64))
+      !$ slots = omp_get_max_threads() * (1 + (slots - 1) / omp_get_max_threads())
+      allocate(parts(size(totals), min(slots, groups)))
       !$omp parallel
-      call sum_groups(design, pass, padded_coef, groups, totals, per_row)
+      call sum_groups(design, pass, padded_coef, groups, parts, totals, per_row)
       !$omp end parallel
     end if
     if (is_square(pass)) then
@@ -101,9 +108,9 @@ contains
       call make_tile(design, height, tile)
       do first = start, finish - 1, height
         m = int(min(int(height, int64), finish - first))
-        call load_tile(design, first, m, tile)
+        call load_tile(design, first, m, padded_coef(:, 1), tile)
         do k = 1, size(padded_coef, 2)
-          call multiply(design, tile, padded_coef(:, k), column)
+          call multiply(design, tile, padded_coef, k, column)
           predictor(k, first + 1:first + m) = column(:m)
         end do
       end do
@@ -135,25 +142,27 @@ contains
 
     tile_height = max_height
     if (design%sparse .or. design%rows == 0) return
-    tile_height = row_block * max(1, 2048 / (row_block * design%padded))
+    tile_height = row_block * max(1, merge(224, 448, design%plain) / design%padded)
+    if (design%padded <= 24) tile_height = 3072 / design%padded - mod(3072 / design%padded, 16)
     if (design%parts(1)%column_step > 1) then
-      tile_height = max(tile_height, row_block * (8 + 8192 / (row_block * design%padded)))
+      tile_height = max(tile_height, 16 * max(4, 2048 / design%padded))
     end if
     if (square) tile_height = max(tile_height, merge(128, 64, design%padded > 96))
     tile_height = min(tile_height, max_height)
   end function tile_height
 
-  subroutine sum_groups(design, pass, coef, groups, totals, per_row)
+  subroutine sum_groups(design, pass, coef, groups, parts, totals, per_row)
     !! Groups of rows are added to the totals in order, so the bits do not depend on the threads.
     type(design_type), intent(in) :: design
     type(pass_type), intent(in) :: pass
     real(real64), intent(in), contiguous :: coef(:, :)
     integer(int64), intent(in) :: groups
+    real(real64), intent(inout), contiguous :: parts(:, :)  !! Shared: groups' sums that wait
     real(real64), intent(inout), contiguous :: totals(:), per_row(:)
     type(tile_type), target :: tile
     type(sums_type) :: sums
     real(real64), allocatable :: scratch(:, :, :)
-    integer(int64) :: group
+    integer(int64) :: done, slots, slot, i
     integer :: height
 
     height = tile_height(design, is_square(pass))
@@ -172,14 +181,24 @@ contains
       call add_sums(design%width, pass, sums, totals)
       return
     end if
-    !$omp do ordered schedule(static, 1)
-    do group = 1, groups
-      call sum_rows((group - 1) * design%rows / groups, group * design%rows / groups)
-      !$omp ordered
-      call add_sums(design%width, pass, sums, totals)
-      !$omp end ordered
+    do done = 0, groups - 1, size(parts, 2)
+      slots = min(size(parts, 2, int64), groups - done)
+      ! Threads take groups as they come, since another pool's spinning thread may hold one back.
+      !$omp do schedule(monotonic: dynamic)
+      do slot = 1, slots
+        call sum_rows((done + slot - 1) * design%rows / groups, (done + slot) * design%rows / groups)
+        parts(:, slot) = 0
+        call add_sums(design%width, pass, sums, parts(:, slot))
+      end do
+      !$omp do schedule(static)
+      do i = 1, size(totals), 1024
+        associate (last => min(i + 1023, size(totals, kind=int64)))
+          do slot = 1, slots
+            totals(i:last) = totals(i:last) + parts(i:last, slot)
+          end do
+        end associate
+      end do
     end do
-    !$omp end do nowait
 
   contains
 
@@ -191,7 +210,8 @@ contains
       sums%gradient = 0
       sums%matrix = 0
       do first = start, finish - 1, height
-        call load_tile(design, first, int(min(int(height, int64), finish - first)), tile)
+        call load_tile(design, first, int(min(int(height, int64), finish - first)), coef(:, 1), &
+                       tile)
         call sum_tile(design, pass, tile, first, coef, scratch, sums, per_row)
       end do
     end subroutine sum_rows
@@ -283,7 +303,7 @@ contains
     m = tile%rows
     do k = pass%outputs, 1, -1
       if (pass%targets%bytes == 0) exit
-      call multiply(design, tile, coef(:, k), scratch(:, k, 1))
+      call multiply(design, tile, coef, k, scratch(:, k, 1))
       call load_column(pass%targets, first, merge(0, k - 1, pass%labelled), scratch(:m, k, 2))
       if (pass%labelled) scratch(:m, k, 2) = merge(1, 0, scratch(:m, k, 2) == k - 1)
     end do

@@ -10,17 +10,22 @@ module athena_py__row_algebra
 
 contains
 
-  subroutine multiply(design, tile, coef, predictor)
+  subroutine multiply(design, tile, coef, output, predictor)
     type(design_type), intent(in) :: design
     type(tile_type), intent(in) :: tile
-    real(real64), intent(in) :: coef(design%padded)
+    real(real64), intent(in), contiguous :: coef(:, :)  !! The tile was loaded with its first column
+    integer, intent(in) :: output
     real(real64), intent(out) :: predictor(max_height)
+    real(real64) :: products(lanes, max_height)
 
     if (design%sparse) then
-      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, predictor)
-      if (design%intercept) predictor(:tile%rows) = predictor(:tile%rows) + coef(design%width)
+      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef(:, output), &
+                           merge(coef(design%width, output), 0.0_real64, design%intercept), predictor)
+    else if (design%whole_rows .and. output == 1) then
+      call add_lanes(tile%rows, tile%products, predictor)
     else
-      call dense_multiply(design%padded, padded_rows(tile), tile%z, coef, predictor)
+      call dense_multiply(design%padded, padded_rows(tile), tile%z, coef(:, output), products)
+      call add_lanes(tile%rows, products, predictor)
     end if
   end subroutine multiply
 
@@ -71,7 +76,7 @@ contains
       m = m + merge(0, 1, weights(i) == 0)
     end do
     if (.not. design%sparse) then
-      call dense_gram(design%padded, design%width, m, kept, tile%z, kept_weights, gram)
+      call dense_gram(design%padded, design%width, tile%rows, tile%z, m, kept, kept_weights, gram)
       return
     end if
     do i = 1, m
@@ -103,12 +108,11 @@ contains
     padded_rows = tile%rows + modulo(-tile%rows, row_block)
   end function padded_rows
 
-  subroutine dense_multiply(padded, rows, z, coef, predictor)
+  subroutine dense_multiply(padded, rows, z, coef, sums)
     integer, intent(in) :: padded, rows
     real(real64), intent(in) :: z(padded, rows), coef(padded)
-    real(real64), intent(out) :: predictor(rows)
+    real(real64), intent(out) :: sums(lanes, rows)
     real(real64), dimension(lanes) :: s1, s2, s3, s4
-    real(real64) :: sums(lanes, max_height)
     integer :: i, j, k
 
     do i = 1, rows, row_block
@@ -117,7 +121,7 @@ contains
       s3 = 0
       s4 = 0
       do j = 0, padded - 1, lanes
-        !$omp simd
+        !GCC$ unroll 1
         do k = 1, lanes
           s1(k) = s1(k) + z(j + k, i) * coef(j + k)
           s2(k) = s2(k) + z(j + k, i + 1) * coef(j + k)
@@ -130,18 +134,27 @@ contains
       sums(:, i + 2) = s3
       sums(:, i + 3) = s4
     end do
+  end subroutine dense_multiply
+
+  subroutine add_lanes(rows, sums, predictor)
+    integer, intent(in) :: rows
+    real(real64), intent(in) :: sums(lanes, rows)
+    real(real64), intent(out) :: predictor(rows)
+    integer :: i
+
     do i = 1, rows
       predictor(i) = ((sums(1, i) + sums(2, i)) + (sums(3, i) + sums(4, i))) &
                    + ((sums(5, i) + sums(6, i)) + (sums(7, i) + sums(8, i)))
     end do
-  end subroutine dense_multiply
+  end subroutine add_lanes
 
   subroutine dense_add(padded, rows, z, weights, squares, total)
     integer, intent(in) :: padded, rows
     real(real64), intent(in) :: z(padded, rows), weights(rows)
     logical, intent(in) :: squares
     real(real64), intent(inout) :: total(padded)
-    integer :: i, j, k
+    real(real64), dimension(lanes) :: s1, s2, s3, s4
+    integer(int64) :: i, j, k
 
     if (squares) then
       do i = 1, rows
@@ -149,32 +162,43 @@ contains
       end do
       return
     end if
-    do i = 1, rows, row_block
-      do j = 0, padded - 1, lanes
-        !$omp simd
-        do k = j + 1, j + lanes
-          total(k) = total(k) + (weights(i) * z(k, i) + weights(i + 1) * z(k, i + 1) &
-                                 + weights(i + 2) * z(k, i + 2) + weights(i + 3) * z(k, i + 3))
+    do j = 0, padded - 1, lanes
+      s1 = 0
+      s2 = 0
+      s3 = 0
+      s4 = 0
+      do i = 1, rows, row_block
+        !GCC$ unroll 1
+        do k = 1, lanes
+          s1(k) = s1(k) + weights(i) * z(j + k, i)
+          s2(k) = s2(k) + weights(i + 1) * z(j + k, i + 1)
+          s3(k) = s3(k) + weights(i + 2) * z(j + k, i + 2)
+          s4(k) = s4(k) + weights(i + 3) * z(j + k, i + 3)
         end do
+      end do
+      !GCC$ unroll 1
+      do k = 1, lanes
+        total(j + k) = total(j + k) + ((s1(k) + s2(k)) + (s3(k) + s4(k)))
       end do
     end do
   end subroutine dense_add
 
-  subroutine dense_gram(padded, width, rows, kept, z, weights, gram)
+  subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
     !! Works on one square of `lanes` vectors at a time, which stay in registers.
-    integer, intent(in) :: padded, width, rows, kept(rows)
-    real(real64), intent(in), contiguous :: z(:, :)
-    real(real64), intent(in) :: weights(rows)
+    integer, intent(in) :: padded, width, height, rows, kept(rows)
+    real(real64), intent(in) :: z(padded * height), weights(rows)
     real(real64), intent(inout) :: gram(padded, padded)
     real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
     real(real64) :: weighted(lanes, max_height)
-    integer :: a, b, i, k, row
+    integer(int64) :: starts(max_height), a, b, at, i, k
 
+    starts(:rows) = (kept - 1) * padded
     do a = 0, width - 1, lanes
       do i = 1, rows
-        !$omp simd
+        at = starts(i) + a
+        !GCC$ unroll 1
         do k = 1, lanes
-          weighted(k, i) = weights(i) * z(a + k, kept(i))
+          weighted(k, i) = weights(i) * z(at + k)
         end do
       end do
       do b = 0, a, lanes
@@ -187,20 +211,20 @@ contains
         s7 = 0
         s8 = 0
         do i = 1, rows
-          row = kept(i)
-          !$omp simd
+          at = starts(i) + b
+          !GCC$ unroll 1
           do k = 1, lanes
-            s1(k) = s1(k) + weighted(k, i) * z(b + 1, row)
-            s2(k) = s2(k) + weighted(k, i) * z(b + 2, row)
-            s3(k) = s3(k) + weighted(k, i) * z(b + 3, row)
-            s4(k) = s4(k) + weighted(k, i) * z(b + 4, row)
-            s5(k) = s5(k) + weighted(k, i) * z(b + 5, row)
-            s6(k) = s6(k) + weighted(k, i) * z(b + 6, row)
-            s7(k) = s7(k) + weighted(k, i) * z(b + 7, row)
-            s8(k) = s8(k) + weighted(k, i) * z(b + 8, row)
+            s1(k) = s1(k) + weighted(k, i) * z(at + 1)
+            s2(k) = s2(k) + weighted(k, i) * z(at + 2)
+            s3(k) = s3(k) + weighted(k, i) * z(at + 3)
+            s4(k) = s4(k) + weighted(k, i) * z(at + 4)
+            s5(k) = s5(k) + weighted(k, i) * z(at + 5)
+            s6(k) = s6(k) + weighted(k, i) * z(at + 6)
+            s7(k) = s7(k) + weighted(k, i) * z(at + 7)
+            s8(k) = s8(k) + weighted(k, i) * z(at + 8)
           end do
         end do
-        !$omp simd
+        !GCC$ unroll 1
         do k = 1, lanes
           gram(a + k, b + 1) = gram(a + k, b + 1) + s1(k)
           gram(a + k, b + 2) = gram(a + k, b + 2) + s2(k)
@@ -215,11 +239,12 @@ contains
     end do
   end subroutine dense_gram
 
-  subroutine sparse_multiply(rows, starts, columns, values, coef, predictor)
+  subroutine sparse_multiply(rows, starts, columns, values, coef, intercept, predictor)
     integer, intent(in) :: rows
     integer(int64), intent(in) :: starts(rows + 1)
     integer(int32), intent(in), contiguous :: columns(:)
     real(real64), intent(in), contiguous :: values(:), coef(0:)
+    real(real64), intent(in) :: intercept
     real(real64), intent(out) :: predictor(rows)
     real(real64) :: total
     integer(int64) :: k
@@ -230,7 +255,7 @@ contains
       do k = starts(i) + 1, starts(i + 1)
         total = total + values(k) * coef(columns(k))
       end do
-      predictor(i) = total
+      predictor(i) = total + intercept
     end do
   end subroutine sparse_multiply
 

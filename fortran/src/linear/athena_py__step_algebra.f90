@@ -1,10 +1,10 @@
 module athena_py__step_algebra
-  !! Work on vectors of coefficients between passes. BLAS would wake its own threads for long ones,
-  !! and they would then spin against those of the next pass.
+  !! Small linear algebra between passes. BLAS would wake its own threads for it, and they would
+  !! then spin against those of the next pass, which doubles the time of a fit.
   use, intrinsic :: iso_fortran_env, only: int64, real64
   implicit none (type, external)
   private
-  public :: descend_coordinates, inner_product, subtract_share
+  public :: descend_coordinates, inner_product, subtract_share, factorise, solve, invert
 
 contains
 
@@ -29,6 +29,77 @@ contains
     share = factor * inner_product(probe, vector) - offset
     vector = vector - share * direction
   end subroutine subtract_share
+
+  subroutine factorise(n, lower, sizes, least_pivot)
+    !! Cholesky's factor of a symmetric matrix, in place.
+    integer, intent(in) :: n
+    real(real64), intent(inout) :: lower(n, n)
+    real(real64), intent(out) :: sizes(n)  !! Roots of the matrix's diagonal
+    real(real64), intent(out) :: least_pivot  !! As a share of its diagonal entry; 0 on failure
+    real(real64) :: column(n)
+    integer :: j, k
+
+    least_pivot = 1
+    do j = 1, n
+      column(j:) = lower(j:, j)
+      do k = 1, j - 4, 4
+        column(j:) = column(j:) - (lower(j, k) * lower(j:, k) + lower(j, k + 1) * lower(j:, k + 1) &
+                     + lower(j, k + 2) * lower(j:, k + 2) + lower(j, k + 3) * lower(j:, k + 3))
+      end do
+      do k = j - mod(j - 1, 4), j - 1
+        column(j:) = column(j:) - lower(j, k) * lower(j:, k)
+      end do
+      if (.not. (column(j) > 0 .and. column(j) <= huge(column))) then
+        least_pivot = 0
+        return
+      end if
+      least_pivot = min(least_pivot, column(j) / lower(j, j))
+      sizes(j) = sqrt(lower(j, j))
+      lower(:j - 1, j) = 0
+      lower(j:, j) = column(j:) * (1 / sqrt(column(j)))
+    end do
+  end subroutine factorise
+
+  subroutine solve(n, lower, vector)
+    !! Divides a vector by the matrix that has this factor.
+    integer, intent(in) :: n
+    real(real64), intent(in) :: lower(n, n)
+    real(real64), intent(inout) :: vector(n)
+    integer :: j
+
+    call substitute(n, lower, 1, vector)
+    do j = n, 1, -1
+      vector(j) = (vector(j) - inner_product(lower(j + 1:, j), vector(j + 1:))) / lower(j, j)
+    end do
+  end subroutine solve
+
+  subroutine invert(n, lower, inverse)
+    !! The inverse of the factor itself.
+    integer, intent(in) :: n
+    real(real64), intent(in) :: lower(n, n)
+    real(real64), intent(out) :: inverse(n, n)
+    integer :: j
+
+    inverse = 0
+    do j = 1, n
+      inverse(j, j) = 1
+      call substitute(n, lower, j, inverse(:, j))
+    end do
+  end subroutine invert
+
+  pure subroutine substitute(n, lower, first, vector)
+    integer, intent(in) :: n, first  !! The vector is zero before this
+    real(real64), intent(in) :: lower(n, n)
+    real(real64), intent(inout) :: vector(n)
+    real(real64) :: entry
+    integer :: j
+
+    do j = first, n
+      entry = vector(j) / lower(j, j)
+      vector(j) = entry
+      vector(j + 1:) = vector(j + 1:) - entry * lower(j + 1:, j)
+    end do
+  end subroutine substitute
 
   subroutine descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
     !! Coordinate descent on a quadratic with an l1 penalty. Stops early once a sweep changes no sign.

@@ -1,0 +1,195 @@
+"""LinearObjective and fit_linear against NumPy, scikit-learn, skglm, statsmodels and SciPy.
+
+Peers keep their default tolerances. Our objective must be at least as low as theirs.
+"""
+
+import tracemalloc
+import warnings
+from functools import cache, partial
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+import statsmodels.api as sm
+from harness import burst, race, report, wanted
+from sklearn import linear_model
+
+from athena_py import HuberLoss, LinearObjective, fit_linear, get_loss
+
+TALL = (200_000, 50)
+
+
+@cache
+def design(rows, features, density=None):
+    """Correlated features, or sparse ones that are as unevenly common as words."""
+    rng = np.random.default_rng(0)
+    if density is None:
+        X = rng.standard_normal((rows, features)) + rng.standard_normal((rows, 1))
+    else:
+        entries = int(rows * features * density)
+        at = rng.integers(0, rows, entries), (features * rng.random(entries) ** 3).astype(int)
+        X = scipy.sparse.csr_matrix((rng.random(entries), at), (rows, features))
+    signal = X @ (rng.standard_normal(features) * (np.arange(features) < max(50, features // 50)))
+    return X, (signal - signal.mean()) / signal.std()
+
+
+def data(loss, *shape):
+    X, signal = design(*shape)
+    rng = np.random.default_rng(1)
+    if loss == "bce":
+        return X, (2 * signal + rng.logistic(size=len(signal)) > 0) * 1.0
+    if loss == "poisson":
+        return X, rng.poisson(np.exp(signal / 2)) * 1.0
+    return X, signal + rng.standard_t(3, len(signal))
+
+
+def label(name, shape):
+    return f"{name}, {'sparse ' * (len(shape) > 2)}{shape[0]:,} x {shape[1]:,}"
+
+
+def estimator(make, **settings):
+    def fit(X, y):
+        fitted = make(**settings).fit(X, y)
+        return np.append(fitted.coef_, fitted.intercept_)
+
+    return fit
+
+
+def huber_peers(rows):
+    from skglm import GeneralizedLinearEstimator
+    from skglm.datafits import Huber
+    from skglm.penalties import L1
+
+    def least_squares(X, y):
+        Z = np.c_[X, np.ones(rows)]
+        start = np.zeros(Z.shape[1])
+        return scipy.optimize.least_squares(
+            lambda w: Z @ w - y, start, lambda w: Z.copy(), loss="huber"
+        ).x
+
+    return {
+        "scikit-learn HuberRegressor": estimator(linear_model.HuberRegressor, alpha=0),
+        "skglm": estimator(GeneralizedLinearEstimator, datafit=Huber(1.0), penalty=L1(0.0)),
+        "SciPy least_squares": least_squares,
+    }
+
+
+def solvers(make, names, **settings):
+    return {f"scikit-learn {name}": estimator(make, solver=name, **settings) for name in names}
+
+
+def logistic(rows, l2, *names):
+    return solvers(linear_model.LogisticRegression, names, C=1 / (rows * l2) if l2 else np.inf)
+
+
+def rlm(X, y):
+    return sm.RLM(y, np.c_[X, np.ones(len(y))], sm.robust.norms.HuberT()).fit().params
+
+
+def quantreg(X, y):
+    return sm.QuantReg(y, np.c_[X, np.ones(len(y))]).fit().params
+
+
+def fit_row(case, loss, shape, peers, target, **options):
+    X, y = data(loss, *shape)
+    loss = HuberLoss(1.345) if options.get("scale") else loss
+
+    def check(fit, theirs):
+        def objective(params):
+            slopes, s = params[:-1], fit.scale
+            penalty = (
+                options.get("l2", 0) * slopes @ slopes / 2
+                + options.get("l1", 0) * abs(slopes).sum()
+            )
+            return s * s * fit.loss((X @ slopes + params[-1]) / s, y / s) + penalty
+
+        assert fit.converged
+        assert objective(np.append(fit.coef, fit.intercept)) <= objective(theirs) * (1 + 1e-12)
+
+    calls = {name: partial(peer, X, y) for name, peer in peers.items()}
+    ours = partial(fit_linear, X, y, loss, **options)
+    return race(case, ours, calls, check, target=target, rounds=3)
+
+
+def objective_row(case, layout):
+    X, y = data("huber", *TALL)
+    X, params = layout(X), np.full(TALL[1] + 1, 0.01)
+    y, slopes = y.astype(X.dtype), params[:-1].astype(X.dtype)
+
+    def two_products():
+        residual = X @ slopes + float(params[-1]) - y
+        slope = np.clip(residual, -1, 1)
+        value = slope @ residual - slope @ slope / 2
+        return value / len(y), np.append(slope @ X, slope.sum()) / len(y)
+
+    def check(ours, theirs):
+        np.testing.assert_allclose(np.append(*ours), np.append(*theirs), atol=1e-4)
+
+    ours = partial(LinearObjective(X, y, get_loss("huber")).value_and_gradient, params)
+    return race(case, ours, {"NumPy, two products": two_products}, check, target=3)
+
+
+def growth():
+    seconds = []
+    for rows in (TALL[0] // 2, 5 * TALL[0]):
+        fit = partial(fit_linear, *data("huber", rows, TALL[1]), "huber", scale="mad")
+        seconds.append(min(burst(fit, 1) for _ in range(3)))
+    tracemalloc.start()
+    fit()
+    per_row = tracemalloc.get_traced_memory()[1] / rows
+    tracemalloc.stop()
+    return (
+        f'From {rows // 10:,} to {rows:,} rows, a Huber fit with `"mad"` takes '
+        f"{seconds[1] / seconds[0]:.1f} times as long. Its arrays peak at {per_row:.1f} bytes a row."
+    )
+
+
+def rows():
+    layouts = {"": np.asarray, ", Fortran order": np.asfortranarray, ", float32": np.float32}
+    for name, layout in layouts.items():
+        if wanted(case := label("LinearObjective", TALL) + name):
+            yield objective_row(case, layout)
+
+    small, wide, sparse = (1_000, 10), (2_000, 5_000), (100_000, 20_000, 0.002)
+    newton = ("lbfgs", "newton-cholesky")
+    poisson, ridge, lasso = linear_model.PoissonRegressor, linear_model.Ridge, linear_model.Lasso
+    cases = [
+        ("Huber", "huber", TALL, huber_peers(TALL[0]), 20, {}),
+        ("Huber", "huber", small, huber_peers(small[0]), 4, {}),
+        ('Huber with "mad"', "huber", TALL, {"statsmodels RLM": rlm}, 50, {"scale": "mad"}),
+        ("Logistic", "bce", TALL, logistic(TALL[0], 0, *newton, "newton-cg"), 3, {}),
+        ("Poisson", "poisson", TALL, solvers(poisson, newton, alpha=0), 3, {}),
+        ("Median", "mae", (100_000, 10), {"statsmodels QuantReg": quantreg}, 5, {}),
+    ]
+    for shape, l2, l1 in ((wide, 1e-2, 0.1), (sparse, 1e-5, 1e-3)):
+        count = shape[0]
+        ridges = solvers(ridge, ("auto", "lsqr"), alpha=count * l2 / 2)
+        cases += [
+            (
+                "Logistic, l2",
+                "bce",
+                shape,
+                logistic(count, l2, "lbfgs", "newton-cg"),
+                1,
+                {"l2": l2},
+            ),
+            ("Ridge", "mse", shape, ridges, 1, {"l2": l2}),
+            (
+                "Lasso",
+                "mse",
+                shape,
+                {"scikit-learn": estimator(lasso, alpha=l1 / 2)},
+                1,
+                {"l1": l1},
+            ),
+        ]
+    for name, loss, shape, peers, target, options in cases:
+        if wanted(case := label(name, shape)):
+            yield fit_row(case, loss, shape, peers, target, **options)
+    if wanted("growth"):
+        yield growth()
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", module="sklearn|statsmodels|skglm|numba")
+    report(rows())
