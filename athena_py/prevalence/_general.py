@@ -33,7 +33,7 @@ def centre(classes: int) -> Array:
 
 def onto_simplex(x: Array) -> Array:
     """Remove the rounding by which a solver strays from the simplex."""
-    p: Array = np.where(x > 1e-15, x, 0.0)
+    p: Array = np.where(x > 1e-14, x, 0.0)
     total = p.sum()
     return p / total if 0 < total < math.inf else centre(len(x))
 

@@ -85,8 +85,8 @@ def _warn(result: PrevalenceResult, solver: str) -> None:
     bag = failed[0]
     value, gap = np.atleast_1d(result.loss)[bag], np.atleast_1d(result.gap)[bag]
     reason = f"the loss is {value:.6g} and the gap {gap:.3g}"
-    if not np.isfinite(value):
-        reason += "; rescale matrix and target if the loss overflows"
+    if not np.isfinite(value) or abs(value) < 1e-290:
+        reason += "; rescale matrix and target if the loss overflows or underflows"
     elif solver != "auto":
         reason += "; try solver='auto'"
     where = (

@@ -48,9 +48,10 @@ class UserObjective:
             result = self.loss(*self._arguments(p))
         if isinstance(result, float) and not math.isnan(result):
             return float(result)
-        if np.size(result) != 1 or np.asarray(result).dtype.kind not in "fiu":
+        number = np.asarray(result)
+        if number.size != 1 or number.dtype.kind not in "fiu":
             raise TypeError(f"loss must return one real number, but returned {result!r}")
-        value = float(np.asarray(result).item())
+        value = float(number.item())
         return math.inf if math.isnan(value) else value
 
     def value_and_gradient(self, p: Array, step: float = 3e-6) -> tuple[float, Array]:

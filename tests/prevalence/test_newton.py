@@ -166,9 +166,27 @@ def test_ill_conditioned_least_squares(condition):
     assert_allclose(solve_prevalence("ls", matrix, truth @ matrix.T).prevalence, truth, atol=1e-9)
 
 
-def test_a_large_offset_does_not_hide_the_classes():
+@pytest.mark.parametrize("name", ["ls", "mse", "huber", "log_cosh", "cauchy"])
+def test_a_large_offset_does_not_hide_the_classes(name):
     matrix, truth = np.eye(4) + 1e9, np.array([0.5, 0.25, 0.25, 0])
-    assert_allclose(solve_prevalence("ls", matrix, matrix @ truth).prevalence, truth, atol=1e-12)
+    assert_allclose(solve_prevalence(name, matrix, matrix @ truth).prevalence, truth, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["ls", "huber", "tukey"])
+@pytest.mark.parametrize("entry", [0, 0.5])
+def test_classes_that_are_all_alike_stay_uniform(name, entry):
+    result = solve_prevalence(name, np.full((2, 4), entry), [[0.5, 0.5], [9, 0.2]])
+    assert_array_equal(result.prevalence, 0.25)
+
+
+def test_topsoe_whose_minimum_is_a_hair_from_a_vertex():
+    # The second class alone explains the last bin, and its best share sweeps down through 1e-20.
+    rare = np.geomspace(1e-3, 1e-2, 200_000)
+    matrices = np.zeros((len(rare), 3, 2))
+    matrices[:, 0, 0], matrices[:, 1, 1], matrices[:, 2, 1] = 1, 0.2, rare
+    matrices[:, 0, 1] = 0.8 - rare
+    result = solve_prevalence("topsoe", matrices, [0.99, 0, 0.01])
+    assert result.gap.max() < 1e-11
 
 
 @pytest.mark.parametrize("name", ["ls", "hellinger", "topsoe"])

@@ -1,5 +1,7 @@
 """SciPy's solvers, the grid and the ternary search; users' losses; refusals."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -215,6 +217,16 @@ def test_bad_solver():
         solve_prevalence("ls", GOOD, [1, 0], "newton")
     with pytest.raises(ValueError, match="for two classes, but matrix has 3"):
         solve_prevalence("ls", np.eye(3), [1, 0, 0], "grid")
+
+
+def test_data_far_from_the_unit_of_gamma_is_solved_or_reported():
+    matrix, truth = problem("huber", 4)[0], [0.1, 0.2, 0.7, 0]
+    for unit in (1e-170, 1e-160, 1e-100, 1e6, 1e9, 1e12, 1e20):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = solve_prevalence("huber", unit * matrix, unit * matrix @ truth)
+        assert result.converged != bool(caught)
+        assert result.converged or not 1e-100 <= unit <= 1e6
+        assert not result.converged or np.allclose(result.prevalence, truth, atol=1e-6)
 
 
 def test_overflow_is_reported():

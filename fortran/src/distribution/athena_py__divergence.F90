@@ -10,7 +10,7 @@ module athena_py__divergence
   integer, parameter, public :: topsoe_term = 3, probsymm_term = 4, jeffreys_term = 5
   integer, parameter, public :: affinity_term = 6
 
-  ! Floor under m, which keeps slopes finite. Only Jeffreys' term needs q to be above zero.
+  ! All terms but the square need m to be above zero; only Jeffreys' needs q to be.
   real(wp), parameter, public :: bin_floor = 1.0e-20_wp
   ! Below this value of (m - q) / (m + q), logarithms cancel and eight terms of a series are exact.
   real(wp), parameter :: near = 0.1_wp
@@ -18,7 +18,7 @@ module athena_py__divergence
 
   type, public, extends(formula_type) :: divergence_type
     integer :: term = unknown_term
-    real(wp) :: mixture_floor = bin_floor
+    real(wp) :: lift = 0  !! Added to m, if the caller has not floored it
     real(wp) :: empty_target = 0, cushion = 0
       !! Where q is 0, the steepest terms take the first for q, and add the second to m
   contains
@@ -48,7 +48,7 @@ contains
     integer :: i
 
     own%term = this%term
-    own%mixture_floor = this%mixture_floor
+    own%lift = this%lift
     own%empty_target = this%empty_target
     own%cushion = this%cushion
     ! The compiler makes a loop for each term and set of outputs, without the work not wanted.
@@ -73,7 +73,7 @@ contains
     real(wp), intent(out) :: loss, slope, curvature
     real(wp) :: m, padded_m, padded_q
 
-    m = at_least(mixture, this%mixture_floor)
+    m = mixture + this%lift
     padded_m = merge(m + this%cushion, m, q == 0)
     padded_q = merge(this%empty_target, q, q == 0)
     if (this%term == hellinger_term) then

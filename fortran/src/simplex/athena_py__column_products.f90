@@ -1,17 +1,64 @@
 module athena_py__column_products
-  !! Products with a band of rows of a tall matrix, which has one column for each class.
+  !! Passes over a tall matrix, or a band of its rows, which has one column for each class.
   !!
   !! Loops run down the columns, so that they vectorise even for two classes. Each takes several
   !! columns, as separate arguments, and keeps its sums in scalars, which stay in registers.
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
   implicit none (type, external)
   private
-  public :: mix, project, add_gram, project_pair
+  public :: copy_rows, find_range, total_mass, mix, project, add_gram, project_pair
 
   integer, parameter, public :: band = 512  !! The most rows in a call
   integer, parameter, public :: lanes = 8  !! Numbers in a cache line, and in the widest vector
 
 contains
+
+  pure subroutine copy_rows(classes, first, last, matrix, a)
+    integer, intent(in) :: classes
+    integer(int64), intent(in) :: first, last
+    real(wp), intent(in) :: matrix(classes, last)
+    real(wp), intent(inout), contiguous :: a(:, :)
+    integer(int64) :: i
+    integer :: k
+
+    ! A stride that the compiler knows is read by whole vectors.
+    if (classes == 2) then
+      !$omp simd
+      do i = first, last
+        a(i, 1) = matrix(1, i)
+        a(i, 2) = matrix(2, i)
+      end do
+    else
+      do k = 1, classes
+        a(first:last, k) = matrix(k, first:last)
+      end do
+    end if
+  end subroutine copy_rows
+
+  pure subroutine find_range(a, lowest, highest)
+    real(wp), intent(in) :: a(:, :)
+    real(wp), intent(out), contiguous :: lowest(:), highest(:)
+    integer :: k
+
+    lowest = a(:, 1)
+    highest = a(:, 1)
+    do k = 2, size(a, 2)
+      lowest = min(lowest, a(:, k))
+      highest = max(highest, a(:, k))
+    end do
+  end subroutine find_range
+
+  pure real(wp) function total_mass(n, x) result(mass)
+    integer(int64), intent(in) :: n
+    real(wp), intent(in) :: x(n)
+    integer(int64) :: i
+
+    mass = 0
+    !$omp simd reduction(+:mass)
+    do i = 1, n
+      mass = mass + abs(x(i))
+    end do
+  end function total_mass
 
   pure subroutine mix(a, first, last, p, mixture, magnitude)
     !! mixture = a p and magnitude = abs(a) p, for p >= 0.

@@ -7,7 +7,7 @@ module athena_py__prevalence
   use athena_py__formula, only: not_a_number
   use athena_py__simplex_newton, only: newton_type
   use athena_py__simplex_objective, only: point_type
-  use athena_py__simplex_problem, only: energy, likelihood, problem_type
+  use athena_py__simplex_problem, only: energy, likelihood, pointwise, problem_type
   use athena_py__status, only: stat_bad_shape, stat_no_memory, stat_ok
   implicit none (type, external)
   private
@@ -239,8 +239,33 @@ contains
       batch%gap(bag) = problem%in_loss_units( &
         max(0.0_wp, maxval((point%level - point%gradient) * (problem%mass / mass))))
       batch%loss(bag) = problem%loss_at(point, mass)
+      if (batch%converged(bag) .and. problem%family == pointwise .and. problem%residual) then
+        batch%converged(bag) = is_resolved(problem, point, batch%gap(bag))
+      end if
     end associate
   end subroutine report
+
+  logical function is_resolved(problem, point, gap)
+    !! A pointwise loss has a unit of its own. Data far from it can hide a large gap, under huge
+    !! curvature or by underflow, so the gap must also be small beside the change at some vertex.
+    type(problem_type), intent(inout) :: problem
+    type(point_type), intent(inout) :: point  !! Overwritten
+    real(wp), intent(in) :: gap
+    real(wp) :: value, least
+    integer :: k
+
+    value = point%value
+    least = max(gap / tolerance, tiny(gap) / epsilon(gap))
+    is_resolved = .true.
+    do k = 1, problem%classes
+      point%p = 0
+      point%p(k) = 1
+      call problem%evaluate(point)
+      if (abs(point%value - value) + abs(point%level) >= least) return
+    end do
+    ! No vertex differs: the loss is flat, or the classes are all alike, unless it has underflowed.
+    is_resolved = gap == 0 .and. (value > least .or. all(problem%a(:problem%rows, :) == 0))
+  end function is_resolved
 
   subroutine differentiate(loss, batch, value, gradient, hessian)
     !! What Newton's method would minimise for the first bag, at its start, for other solvers.

@@ -6,14 +6,14 @@ module athena_py__simplex_problem
   use, intrinsic :: iso_c_binding, only: c_intptr_t, c_loc
   use, intrinsic :: iso_fortran_env, only: int64, wp => real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__class_losses, only: cce_loss_type, kl_div_loss_type
-  use athena_py__column_products, only: band, lanes
-  use athena_py__divergence, only: divergence_type, jeffreys_term, square_term
+  use athena_py__column_products, only: band, copy_rows, find_range, lanes, total_mass
+  use athena_py__divergence, only: bin_floor, divergence_type, jeffreys_term, square_term
   use athena_py__energy_loss, only: energy_loss_type
   use athena_py__formula, only: any_real, positive, traits_type, unit_interval, zero_or_one
   use athena_py__item_likelihoods, only: log_score_type, scale_items
   use athena_py__likelihood_losses, only: likelihood_loss_type
   use athena_py__matching_losses, only: mass_floor, matching_loss_type, recipe_type
+  use athena_py__pointwise_kinds, only: is_cross_entropy, is_residual
   use athena_py__simplex_objective, only: objective_type, point_type, sections_for
   use athena_py__status, only: stat_bad_expected, stat_bad_parameter, stat_bad_predicted, &
     stat_no_memory, stat_ok
@@ -25,6 +25,7 @@ module athena_py__simplex_problem
 
   type, public, extends(objective_type) :: problem_type
     integer :: family = 0
+    logical :: residual = .false.  !! Whether only mixture - target matters
     real(wp), allocatable :: mass(:)  !! Of each column, if the loss normalises; otherwise 1
     real(wp) :: unit = 1  !! What the data were divided by
     real(wp) :: constant = 0  !! What the objective leaves out of the loss
@@ -49,8 +50,6 @@ contains
     integer(int64), intent(in) :: rows  !! The most that a matrix will have
     logical, intent(in) :: mean  !! Whether a pointwise loss is averaged over rows, or summed
     integer, intent(out) :: stat
-    type(cce_loss_type) :: cce
-    type(kl_div_loss_type) :: kl_div
 
     this%classes = classes
     stat = stat_ok
@@ -59,7 +58,8 @@ contains
       this%family = matching
       this%traits = loss%traits()
       this%recipe = loss%recipe()
-      this%constant_hessian = this%recipe%term == square_term
+      this%residual = this%recipe%term == square_term
+      this%constant_hessian = this%residual
       allocate(this%formula, source=divergence_type(term=this%recipe%term))
     class is (base_loss_type)
       this%family = pointwise
@@ -69,7 +69,8 @@ contains
       allocate(this%formula, source=loss)
       ! Beneath its floor a cross-entropy is flat, and so no longer convex.
       this%epsilon = loss%epsilon
-      if (same_type_as(loss, cce) .or. same_type_as(loss, kl_div)) this%formula%epsilon = far_below
+      if (is_cross_entropy(loss)) this%formula%epsilon = far_below
+      this%residual = is_residual(loss)
     class is (energy_loss_type)
       this%family = energy
       this%constant_hessian = .true.
@@ -176,6 +177,7 @@ contains
       this%weight = this%likelihood_loss%weight(rows)
       this%constant = this%weight * this%constant
     end select
+    if (this%residual) call centre_rows(this)
   end subroutine load_matrix
 
   subroutine load_section(this, s, matrix)
@@ -201,28 +203,6 @@ contains
     end do
   end subroutine load_section
 
-  pure subroutine copy_rows(classes, first, last, matrix, a)
-    integer, intent(in) :: classes
-    integer(int64), intent(in) :: first, last
-    real(wp), intent(in) :: matrix(classes, last)
-    real(wp), intent(inout), contiguous :: a(:, :)
-    integer(int64) :: i
-    integer :: k
-
-    ! A stride that the compiler knows is read by whole vectors.
-    if (classes == 2) then
-      !$omp simd
-      do i = first, last
-        a(i, 1) = matrix(1, i)
-        a(i, 2) = matrix(2, i)
-      end do
-    else
-      do k = 1, classes
-        a(first:last, k) = matrix(k, first:last)
-      end do
-    end if
-  end subroutine copy_rows
-
   pure logical function within(n, x, domain, family)
     !! Whether all entries are finite and in the domain.
     integer(int64), intent(in) :: n
@@ -241,62 +221,45 @@ contains
     integer, intent(inout) :: stat
     integer :: k
 
-    associate (a => this%a(:this%rows, :), mass => this%mass, term => this%recipe%term, &
-               lowest => this%offset, highest => this%curvature)
+    associate (a => this%a(:this%rows, :), mass => this%mass)
       do k = 1, this%classes
         mass(k) = total_mass(this%rows, this%a(:, k))
       end do
+      this%unit = 1
       if (this%recipe%normalize) then
         if (.not. all(mass >= tiny(mass) .and. mass <= huge(mass))) stat = stat_bad_predicted
         if (stat /= stat_ok) return
-      else
+      else if (any(mass > 0)) then
         ! A power of two, which changes no digit.
         this%unit = set_exponent(1.0_wp, exponent(min(max(maxval(mass), tiny(mass)), huge(mass))))
       end if
       do k = 1, this%classes
         a(:, k) = a(:, k) * (1 / merge(mass(k), this%unit, this%recipe%normalize))
       end do
-      if (term == square_term .or. term == jeffreys_term) call find_range(a, lowest, highest)
-      ! What all classes share in a row cancels in the residual, but would swamp the Hessian.
-      if (term == square_term) this%offset = max(lowest, min(highest, 0.0_wp))
-      do k = 1, this%classes
-        if (term == square_term) then
-          a(:, k) = a(:, k) - this%offset
-        else if (term == jeffreys_term) then
-          ! In other rows a bag either keeps the mixture above the floor, or is empty.
-          associate (floor => jeffreys_floor(this, mass(k)))
+      if (this%recipe%term == jeffreys_term) then
+        ! In other rows than these a bag either keeps the mixture above the floor, or is empty.
+        call find_range(a, this%offset, this%curvature)
+        do k = 1, this%classes
+          associate (floor => jeffreys_floor(this, mass(k)), highest => this%curvature)
             a(:, k) = merge(max(a(:, k), floor), a(:, k), highest < 1.0e4_wp * floor)
           end associate
-        end if
-      end do
+        end do
+      end if
       if (.not. this%recipe%normalize) mass = 1
     end associate
   end subroutine scale_columns
 
-  pure subroutine find_range(a, lowest, highest)
-    real(wp), intent(in) :: a(:, :)
-    real(wp), intent(out), contiguous :: lowest(:), highest(:)
+  subroutine centre_rows(this)
+    !! What all classes share in a row cancels in the residual, but would swamp the Hessian.
+    type(problem_type), intent(inout) :: this
     integer :: k
 
-    lowest = a(:, 1)
-    highest = a(:, 1)
-    do k = 2, size(a, 2)
-      lowest = min(lowest, a(:, k))
-      highest = max(highest, a(:, k))
+    call find_range(this%a(:this%rows, :), this%offset, this%curvature)
+    this%offset = max(this%offset, min(this%curvature, 0.0_wp))
+    do k = 1, this%classes
+      this%a(:this%rows, k) = this%a(:this%rows, k) - this%offset
     end do
-  end subroutine find_range
-
-  pure real(wp) function total_mass(n, x) result(mass)
-    integer(int64), intent(in) :: n
-    real(wp), intent(in) :: x(n)
-    integer(int64) :: i
-
-    mass = 0
-    !$omp simd reduction(+:mass)
-    do i = 1, n
-      mass = mass + abs(x(i))
-    end do
-  end function total_mass
+  end subroutine centre_rows
 
   elemental real(wp) function jeffreys_floor(this, mass) result(floor)
     !! Jeffreys' divergence is infinite at an empty bin, so its floor is part of its definition.
@@ -342,15 +305,12 @@ contains
       mass = total_mass(rows, target)
       unit = merge(mass, this%unit, this%recipe%normalize)
       if (.not. (unit >= tiny(unit) .and. unit <= huge(unit))) return
-      if (this%recipe%term == square_term) then
-        this%y = target * (1 / unit) - this%offset
-      else
-        this%y = target * (1 / unit)
-        call floor_target(this, mass)
-      end if
+      this%y = target * (1 / unit)
+      if (.not. this%residual) call floor_target(this, mass)
     case default
       this%y = target
     end select
+    if (this%residual) this%y = this%y - this%offset
     stat = stat_ok
   end subroutine load_target
 
@@ -364,8 +324,9 @@ contains
     select type (term => this%formula)
     type is (divergence_type)
       term%empty_target = merge(mass_floor, 0.0_wp, this%recipe%normalize)
+      ! Unlike a floor, a lift keeps the slope and the curvature true to each other.
+      term%lift = merge(far_below, bin_floor, term%term == jeffreys_term)
       if (term%term == jeffreys_term) then
-        term%mixture_floor = far_below
         term%empty_target = jeffreys_floor(this, mass)
         this%y = merge(this%y, 0.0_wp, this%y > term%empty_target)
       end if

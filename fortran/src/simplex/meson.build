@@ -1,5 +1,6 @@
 sources += files(
   'athena_py__column_products.f90',
+  'athena_py__pointwise_kinds.f90',
   'athena_py__prevalence.f90',
   'athena_py__simplex_newton.f90',
   'athena_py__simplex_objective.f90',
