@@ -157,7 +157,7 @@ def test_a_class_whose_bins_are_empty_is_absent(name):
     assert solve_prevalence(name, matrix, [0.1, 0.6, 0.3, 0]).prevalence[2] == 0
 
 
-@pytest.mark.parametrize("condition", [400, 1e4, 1e6])
+@pytest.mark.parametrize("condition", [400, 1e4, 1e6, 1e7])
 def test_ill_conditioned_least_squares(condition):
     generator = np.random.default_rng(2)
     left, right = (np.linalg.qr(generator.normal(size=(n, 10)))[0] for n in (14, 10))

@@ -31,6 +31,7 @@ module athena_py__simplex_objective
     real(wp), pointer, contiguous :: a(:, :) => null()  !! Padded with zeros to whole lanes
     real(wp), pointer, contiguous :: y(:) => null()  !! Absent if the formula has no use for it
     real(wp), allocatable :: quadratic(:, :), linear(:)  !! Either may be absent
+    real(wp) :: reach = huge(1.0_wp)  !! The most of a mixture that counts towards `scale`
     logical :: constant_hessian = .false.
     logical :: threaded = .false.  !! Whether threads are free to share the sections
     real(wp), pointer, contiguous :: curvature(:) => null()
@@ -127,6 +128,7 @@ contains
       if (this%classes /= 2) curvature => this%curvature(first:last)
       call mix(this%a, first, last, p, mixture, magnitude)
       call this%formula%evaluate_block(n, 1, mixture, y, this%weight, values, slopes, curvature)
+      if (this%reach < huge(total)) magnitude(:n) = min(magnitude(:n), this%reach)
       if (this%classes == 2) then
         call project_pair(n, this%a(first:, 1), this%a(first:, 2), values, slopes, curvature, &
                           magnitude, sums)

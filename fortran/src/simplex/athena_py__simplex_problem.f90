@@ -13,7 +13,7 @@ module athena_py__simplex_problem
   use athena_py__item_likelihoods, only: log_score_type, scale_items
   use athena_py__likelihood_losses, only: likelihood_loss_type
   use athena_py__matching_losses, only: mass_floor, matching_loss_type, recipe_type
-  use athena_py__pointwise_kinds, only: is_cross_entropy, is_residual
+  use athena_py__pointwise_kinds, only: is_cross_entropy, is_residual, reach
   use athena_py__simplex_objective, only: objective_type, point_type, sections_for
   use athena_py__status, only: stat_bad_expected, stat_bad_parameter, stat_bad_predicted, &
     stat_no_memory, stat_ok
@@ -178,6 +178,9 @@ contains
       this%constant = this%weight * this%constant
     end select
     if (this%residual) call centre_rows(this)
+    if (this%residual .and. this%family == pointwise) then
+      this%reach = reach(this%formula, maxval(abs(this%a(:rows, :))))
+    end if
   end subroutine load_matrix
 
   subroutine load_section(this, s, matrix)
