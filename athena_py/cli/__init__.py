@@ -1,5 +1,6 @@
 """The `athena-py` command. Only what a command needs is imported, so that it starts quickly."""
 
+import gc
 import importlib
 import os
 import signal
@@ -17,9 +18,10 @@ FAILED = 2
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
-    ranks = Ranks()
+    arguments, ranks = sys.argv[1:] if arguments is None else arguments, Ranks()
     try:
         ranks = Ranks(_launch.world())
+        _launch.require_one_job(ranks, arguments)
         with _launch.first_rank_speaks():
             options = parse(arguments)
         module, _, function = options.run.partition(":")
@@ -51,7 +53,10 @@ def run() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(main())
+    status = main()
+    # Collecting every module's objects on the way out takes as long as a small fit.
+    gc.freeze()
+    sys.exit(status)
 
 
 def _describe(error: Exception) -> str:

@@ -2,11 +2,12 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from athena_py._extras import needs_extra
+from athena_py._ranks import Ranks
 
 # Each launcher's variables for rank and size. SLURM comes last, since mpiexec may run inside it.
 # SLURM_NTASKS would not do: a batch script has it even for a command that srun did not start.
@@ -19,6 +20,8 @@ _LAUNCHERS = (
 
 def _place() -> tuple[int, int | None]:
     """This process's rank, and the number of ranks if the launcher tells it."""
+    if os.environ.get("ATHENA_PY_NO_MPI"):
+        return 0, 1
     for rank, size in _LAUNCHERS:
         if rank in os.environ and size in os.environ:
             return int(os.environ[rank]), int(os.environ[size])
@@ -40,6 +43,18 @@ def world() -> Any:
             "mpiexec of the library that mpi4py loads, or the right srun --mpi=..."
         )
     return MPI.COMM_WORLD
+
+
+def require_one_job(ranks: Ranks, arguments: Sequence[str]) -> None:
+    """Tasks that were meant to be separate jobs would mix their rows into one wrong answer."""
+    with ranks.together():
+        job = [os.getcwd(), *arguments]
+        differ = ranks.sum(job != ranks.broadcast(job))
+    if differ:
+        raise ValueError(
+            "the ranks have different arguments or working folders; "
+            "set ATHENA_PY_NO_MPI=1 to run each as a job of its own"
+        )
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import os
-import secrets
+import re
 import shutil
 import signal
 import sys
@@ -20,6 +20,7 @@ from athena_py._extras import needs_extra
 from athena_py._ranks import Ranks
 
 LOG_SECONDS = 2.0
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def log(ranks: Ranks, message: str) -> None:
@@ -30,7 +31,7 @@ def log(ranks: Ranks, message: str) -> None:
 
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def to_json(data: Any) -> str:
@@ -57,8 +58,7 @@ def as_text(label: Any) -> Any:
     """A name or label for a CSV cell; an apostrophe stops a spreadsheet from running it."""
     if not isinstance(label, str):
         return label
-    # Without the carriage return no reader can end the row early, quoted or not.
-    label = label.replace("\r", "\n")
+    label = printable(label)
     return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label
 
 
@@ -102,7 +102,7 @@ def destination(path: Path | None, binary: bool = False) -> Iterator[IO[Any]]:
             yield file
         return
     target = path.resolve()
-    draft = target.with_name(f".athena-py-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".athena-py-{os.urandom(6).hex()}.tmp")
     with _removed(draft):
         with open(draft, "xb" if binary else "x", **how) as file:
             if target.exists():

@@ -33,7 +33,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="athena-py",
         description="Robust fits, class proportions and losses from tables. Under mpiexec or "

@@ -47,8 +47,9 @@ class Checkpoint:
     ) -> None:
         self.path, self.ranks, self.saved_at = path, ranks, -math.inf
         self.identity = {"options": json.loads(json.dumps(options)), "data": _digest(data, ranks)}
+        resumes = ranks.rank == 0 and path.exists() and path.stat().st_size > 0
         #: The state to resume from, if there is one.
-        self.state = ranks.broadcast(self._load() if ranks.rank == 0 and path.exists() else None)
+        self.state = ranks.broadcast(self._load() if resumes else None)
 
     def update(self, state: dict[str, Any]) -> None:
         self.state = state
@@ -56,7 +57,7 @@ class Checkpoint:
             self.save()
 
     def save(self) -> None:
-        if self.ranks.rank == 0 and self.state is not None:
+        if self.ranks.rank == 0:
             content = self.identity | {"state": self.state, "checksum": _checksum(self.state)}
             with destination(self.path) as file:
                 json.dump(stamped("checkpoint", content), file)

@@ -81,6 +81,12 @@ def test_summary_and_log(run):
     assert run("fit line.csv --target y --quiet").err == ""
 
 
+def test_an_easy_fit_reports_its_steps(run):
+    """Large, clean tables need only tiny steps, but it is they that need checkpoints."""
+    np.save("t.npy", np.random.default_rng(0).normal(size=(300_000, 3)))
+    assert run("fit t.npy --target 0").err.startswith("athena-py: step 1 ")
+
+
 def test_progress_on_a_terminal(run, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "\r0 steps" in run("fit line.csv --target y").err

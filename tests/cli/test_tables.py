@@ -298,6 +298,7 @@ def labels(*cells):
 def test_labels():
     assert labels("10", "2.0", " 2", "-1") == ([-1, 2, 10], [2, 1, 1, 0])
     assert labels("é ", "e\u0301", "NA", "EU") == (["EU", "NA", "é"], [2, 2, 1, 0])
+    assert labels("a", "a\0", "b") == (["a", "b"], [0, 0, 1])
     assert labels("01", "1") == (["01", "1"], [0, 1])
     with pytest.warns(UserWarning, match="'Cat' and 'cat' look alike"):
         assert labels("cat", "Cat")[0] == ["Cat", "cat"]

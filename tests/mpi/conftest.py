@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -22,18 +21,17 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="session")
-def launch():
-    """Start Python with these arguments on some ranks, or with no launcher for 0."""
+def mpiexec():
+    """Run Python with these arguments on some ranks, or with no launcher for 0. A hang fails."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    mpiexec = shutil.which(LAUNCHER, path=path)
-    assert mpiexec, "these tests need the mpich package, from the test dependency group"
-    library = os.path.join(os.path.dirname(mpiexec), os.pardir, "lib")
+    launcher = shutil.which(LAUNCHER, path=path)
+    assert launcher, "these tests need the mpich package, from the test dependency group"
+    library = os.path.join(os.path.dirname(launcher), os.pardir, "lib")
 
-    @contextmanager
-    def launch(ranks, *arguments, **variables):
+    def mpiexec(ranks, *arguments, **variables):
         environment = os.environ | SETTINGS | {"MPI4PY_LIBMPI": library} | variables
         with subprocess.Popen(
-            [mpiexec, "-n", str(ranks)] * bool(ranks)
+            [launcher, "-n", str(ranks)] * bool(ranks)
             + [sys.executable, "-P", *map(str, arguments)],
             env={name: value for name, value in environment.items() if value is not None},
             stdin=subprocess.DEVNULL,
@@ -43,22 +41,10 @@ def launch():
             start_new_session=True,
         ) as process:
             try:
-                yield process
+                out, err = process.communicate(timeout=120)
             finally:
                 if process.poll() is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-
-    return launch
-
-
-@pytest.fixture(scope="session")
-def mpiexec(launch):
-    """Run to the end. A hang fails the test."""
-
-    def mpiexec(ranks, *arguments, **variables):
-        with launch(ranks, *arguments, **variables) as process:
-            out, err = process.communicate(timeout=120)
+                    os.killpg(process.pid, signal.SIGKILL)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
     return mpiexec

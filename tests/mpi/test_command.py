@@ -115,6 +115,16 @@ def test_ranks_that_mpi_does_not_see(command):
     assert "started 4 ranks, but MPI sees 1" in done.stderr
 
 
+def test_separate_jobs_are_not_mixed(mpiexec):
+    code = """if True:
+        import os, sys, athena_py.cli
+        sys.exit(athena_py.cli.main(f"fit {os.environ['PMI_RANK']}.npy --target 3 --json".split()))
+    """
+    assert "ATHENA_PY_NO_MPI=1" in mpiexec(2, "-c", code).stderr
+    apart = mpiexec(2, "-c", code, ATHENA_PY_NO_MPI="1").stdout
+    assert sorted(re.findall(r'"rows": (\d+)', apart)) == ["2993", "7"]
+
+
 KILLED = """if True:
     import os, sys
     from athena_py.cli import _stored, run

@@ -26,6 +26,8 @@ def encode(
     """Return the sorted classes, as numbers if all are numbers, and each own row's index."""
     found = [_factorise(piece, column) for piece, column in zip(pieces, columns, strict=True)]
     texts = ranks.fold({text for own, _ in found for text in own}, set.union)
+    if len(texts) > MAX_CLASSES:
+        raise ValueError(f"the target has {len(texts):,} labels, but the limit is {MAX_CLASSES:,}")
     gaps = {text for text in texts if _MISSING.fullmatch(text)}
     words = {text for text in texts - gaps if not _NUMBER.fullmatch(text)}
     if words != texts - gaps and {word.lower() for word in words} <= _MISSING_AMONG_NUMBERS:
@@ -60,7 +62,9 @@ def _factorise(piece: Piece, column: int) -> tuple[list[str], Array]:
             f"{piece.table.path}, column {piece.table.names[column]!r}: {len(distinct):,} "
             f"different values are too many for class labels; the limit is {MAX_CLASSES:,}"
         )
-    return [unicodedata.normalize("NFC", text.strip()) for text in distinct], codes
+    return [
+        unicodedata.normalize("NFC", text.replace("\0", "").strip()) for text in distinct
+    ], codes
 
 
 def _as_number(text: str) -> Any:
