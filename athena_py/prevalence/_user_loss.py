@@ -169,7 +169,9 @@ def _cut_planes(objective: UserObjective, p: Array, unit: float) -> Array:
         values.append(value)
         slopes.append(gradient / unit)
         # How far each tangent passes from the best point; above it, the loss is not convex.
-        errors = (least - np.array(values)) / unit - (slopes * (best - points)).sum(axis=1)
+        errors = (least - np.array(values)) / unit - (np.array(slopes) * (best - points)).sum(
+            axis=1
+        )
         model = linprog(
             np.append(np.zeros(classes), 1),
             A_ub=np.column_stack([slopes, np.full(len(slopes), -1)]),
