@@ -140,7 +140,7 @@ def growth():
     tracemalloc.stop()
     return (
         f'From {rows // 10:,} to {rows:,} rows, a Huber fit with `"mad"` takes '
-        f"{seconds[1] / seconds[0]:.1f} times as long. Its arrays peak at {per_row:.1f} bytes a row."
+        f"{seconds[1] / seconds[0]:.1f} times as long. Arrays peak at {per_row:.1f} bytes a row."
     )
 
 

@@ -29,17 +29,11 @@ class Basis:
         design = model.design
         self.features, self.intercept = design.features, design.intercept
         self.sparse = bool(model.ranks.max(design.sparse))
-        self.centre, self.factor, self.shift = _standardisation(model, self.sparse)
-        self.model = model.replace(
-            design=design.standardised(self.centre, self.factor),
-            residual=model.loss.residual,
-            shift=self.shift,
+        centre, factor, self.shift = _standardisation(model, self.sparse)
+        self._penalties = l2, l1
+        self._standardise(
+            model.replace(residual=model.loss.residual, shift=self.shift), centre, factor
         )
-        units = np.zeros(design.width)
-        units[: self.features] = self.factor
-        #: The penalties on one output's working coefficients. Once whitened, `ridge` is a matrix.
-        self.ridge = l2 * units * units if l2 else None
-        self.lasso = l1 * units if l1 else None
         #: To standardised coefficients from working ones, and back; None if they are the same.
         self._expand: Array | None = None
         self._contract: Array | None = None
@@ -51,6 +45,12 @@ class Basis:
 
         `robust` keeps rows that lie far out from shaping the coordinates.
         """
+        if (
+            not dense
+            and np.abs([self.centre * self.factor, np.log2(self.factor)]).max(initial=0) < 20
+        ):
+            # L-BFGS centres and scales its own steps, and mild columns are quicker read unchanged.
+            self._standardise(self.model, np.zeros(self.features), np.ones(self.features))
         self._sum_squares(dense)
         self.mean_y = float(self.moment[-1]) if self.intercept else 0.0
         if not np.isfinite(self.gram).all():
@@ -86,7 +86,17 @@ class Basis:
         slopes = self.to_user(coef)[: self.features]
         offsets = abs(self.shift) + np.abs(slopes * self.centre).sum()
         signal = np.abs(slopes / self.factor * self._typical).sum()
-        return float(8 * EPSILON * signal + min(EPSILON * offsets, 1e-12 * signal))
+        return float(8 * EPSILON * signal + min(EPSILON * offsets, 1e-12 * signal)) + 1e-140
+
+    def _standardise(self, model: Model, centre: Array, factor: Array) -> None:
+        self.centre, self.factor, (l2, l1) = centre, factor, self._penalties
+        self.model = model.replace(design=model.design.standardised(centre, factor))
+        self.ridge: Array | None = None
+        self.lasso: Array | None = None
+        if l2 or l1:
+            units = np.append(factor, [0.0] * self.intercept)
+            #: The penalties on one output's working coefficients. Whitening makes `ridge` a matrix.
+            self.ridge, self.lasso = l2 * units * units if l2 else None, l1 * units if l1 else None
 
     def _sum_squares(self, dense: bool) -> None:
         model = self.model.replace(loss=SQUARES, outputs=1, labelled=False, residual=True)

@@ -1,5 +1,6 @@
 """Minimises a smooth loss: Newton's method, with L-BFGS where Hessians are dear or too large."""
 
+import copy
 import math
 
 import numpy as np
@@ -25,12 +26,14 @@ _EXACT = 1e-7
 _NEWTON_STEPS, _STEPS_WITHOUT_HESSIAN, _TRIALS = 500, 20_000, 60
 #: Multiplications in a Hessian below which it costs less than the bookkeeping to avoid it.
 _CHEAP_HESSIAN = 4e6
+#: Rows for each coefficient in a sample that gives a start.
+_SAMPLED_ROWS = 300
 #: Entries in all the steps that L-BFGS remembers.
 _REMEMBERED = 300_000
 
 SEPARATED = (
     "the classes are separable, or a group of rows has all its y at a bound such as 0, so the loss "
-    "falls for ever as coefficients grow; add a penalty, such as l2=1e-4"
+    "never rises as coefficients grow; add a penalty, such as l2=1e-4"
 )
 
 
@@ -57,6 +60,7 @@ class Descent:
             or self._size <= 16
         )
         self.memory: Memory | None = None
+        self.may_sample = False
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
         #: Its last point, the Hessian's factor if that was exact there, and its last step's size.
@@ -75,9 +79,7 @@ class Descent:
         """Return the minimiser. `blend` = 1 begins with reweighting, which stays in its basin."""
         final, tolerance = tolerance <= self.tolerance, max(tolerance, self.tolerance)
         self._scale, self._blend, self._drift, self.failure = scale, blend, drift, None
-        if self.memory is None and not (self._eager or blend or self._residual):
-            self._guess_metric()
-        point = self._at(coef, self._eager or self.memory is None or blend > 0)
+        point = self._first_point(coef)
         if not math.isfinite(point.value + point.squared_slope):
             raise ValueError(f"{self.problem.model.loss!r} is not finite on y; is y too large?")
         first_value, previous, age = abs(point.value), math.inf, 0
@@ -98,10 +100,10 @@ class Descent:
             small = small or (fresh and self.dense and previous / 2 < size < 1e-8)
             if not self._residual:
                 reach, extent = self._reach(step), 1 + self._reach(point.coef)
-                if reach > 1e-2 and decrement < 1e-11 * first_value:
-                    if self._falls_for_ever(point, step, first_value):
-                        self.failure = SEPARATED
-                        return point.coef
+                adrift = reach > 1e-2 and decrement < 1e-11 * first_value
+                if adrift and self._falls_for_ever(point, step, first_value):
+                    self.failure = SEPARATED
+                    return point.coef
                 small = reach <= 1e-13 * extent or (
                     small and reach <= max(1e3 * tolerance, 1e-5) * extent
                 )
@@ -161,7 +163,7 @@ class Descent:
         """Only a fresh one can confirm convergence. Otherwise it must pay for itself."""
         if not self.dense:
             return age % 500 == 0
-        slow = rate > 0.3 and age > 3 + self._size / 32
+        slow = rate > 0.3 and age > self._size / 64
         return self._eager or self._blend > 0 or finishing or slow
 
     def _damp(self, factor: float) -> bool:
@@ -171,12 +173,21 @@ class Descent:
         self._blend = min(1.0, max(factor * self._blend, 1e-4 if self._convex else 0.1))
         return True
 
-    def _guess_metric(self) -> None:
-        """All rows start with much the same curvature, so the Gram matrix saves a Hessian."""
-        problem, outputs = self.problem, self.problem.model.outputs
-        if self.dense and outputs == 1:
-            hessian = problem.penalised(self.curvature * self.gram)
-            self.memory = Memory(forced_cholesky(hessian, self._floor()))
+    def _first_point(self, coef: Array) -> Point:
+        """A likelihood is far from quadratic, so with many rows a sample takes the first steps."""
+        problem, model = self.problem, self.problem.model
+        spacing = min(model.count // (_SAMPLED_ROWS * self._size), 64)
+        if self.may_sample and spacing >= 4 and (thinned := model.thinned(spacing)):
+            sample = copy.copy(problem)
+            sample.model = thinned
+            descent = Descent(sample, self.gram, True, self.curvature, lambda *_: None)
+            found = descent.run(coef, 1.0, 1e-2)
+            if not descent.failure:
+                point = self._at(found, True)
+                # The sample may lack rows that matter; its own loss then proves too hopeful.
+                if point.value <= descent.point.value + 0.1 * abs(descent.point.value):
+                    return point
+        return self._at(coef, self._eager or self.memory is None or self._blend > 0)
 
     def _floor(self) -> Array:
         squares = self.gram.diagonal() if self.dense else self.gram[0]
@@ -235,7 +246,8 @@ class Descent:
             # One row far out can hold all of the reach; typical rows must move a long way too.
             if unit := min(self._reach(direction), float(np.abs(direction).max())):
                 far = self.problem.at(point.coef + 1000 / unit * direction, self._scale)
-                if far.value <= point.value + 1e-10 * first_value:
+                dearer = self.problem.penalty(far.coef) - self.problem.penalty(point.coef)
+                if max(far.value - point.value, 1e4 * dearer) <= 1e-10 * first_value:
                     return True
         return False
 

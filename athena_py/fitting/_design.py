@@ -98,7 +98,9 @@ class Design:
         self.factor = np.ones(self.features) if factor is None else factor
         arrays = [parts[0].data, parts[0].indices, parts[0].indptr] if self.sparse else parts
         self._in_place = self.sparse or all(map(_is_readable, parts))
-        plain = factor is None or (self.sparse and not self.centre.any())
+        plain = factor is None or (
+            factor[:1].tolist() == [1] and (factor == 1).all() and not self.centre.any()
+        )
         layout = [self.features, intercept, self.sparse]
         layout += [vector.ctypes.data for vector in (columns, self.centre, self.factor)]
         layout.append(plain)
@@ -118,6 +120,14 @@ class Design:
         if self.sparse:
             parts, columns = [parts[0][:, features]], np.arange(len(features))
         return Design(parts, columns, self.intercept, self.centre[features], self.factor[features])
+
+    def thinned(self, rows: slice) -> "Design":
+        """Every so many rows of a dense design, still in place."""
+        parts, first = [], rows.start
+        for part in self.parts:
+            parts.append(part[first :: rows.step])
+            first = (first - len(part)) % rows.step
+        return Design(parts, self.columns, self.intercept, self.centre, self.factor)
 
     def pieces(self) -> Iterator[tuple[int, "Design"]]:
         """What Fortran can read of this design at once, each with its first row."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
+from athena_py.fitting._descent import SEPARATED
 from athena_py.fitting._metric import cholesky, forced_cholesky
 from athena_py.fitting._model import HESSIAN, Model
 from athena_py.fitting._problem import Problem, Report
@@ -150,6 +151,8 @@ class Interior:
         pairs = 2 * (len(below) * model.ranks.sum(model.design.rows) + len(penalised))
         self.failure = "its interior point ran out of steps"
         for _ in range(_STEPS):
+            # The barrier alone would drive a separable hinge fit off to infinity.
+            self._leash = 1e-6 * barrier / self._unit**2 * self._squares * (not model.residual)
             gradient, matrix = self._system(coef, 0.0, None, None)
             factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, self._squares)
             step = -factor.solve(gradient)
@@ -228,7 +231,9 @@ class Interior:
         gradient, matrix = sums.gradient + self.problem.pull(coef), sums.matrix
         slope, curvature = self.l1.linearise(target, None if step is None else step[penalised])
         gradient[penalised] += slope / model.count
+        gradient += self._leash * coef
         if step is None:
+            matrix.flat[:: len(coef) + 1] += self._leash
             self.problem.penalised(matrix)[penalised, penalised] += curvature / model.count
         return gradient, matrix
 
@@ -248,9 +253,12 @@ class Interior:
         model = self.problem.model
         balance = model.weighted_sums(self.rows.slopes()).gradient + self.problem.pull(coef)
         balance[self._penalised] += self.l1.slopes() / model.count
-        if (np.abs(balance) <= 1e-7 * jump * np.sqrt(self._squares) + 1e-300).all():
-            return None
-        return "rounding error stopped its interior point; the columns may be close to collinear"
+        sizes = jump * np.sqrt(self._squares) + np.abs(self.problem.pull(coef))
+        if self.problem.lasso is not None:
+            sizes += 1e-6 * self.problem.lasso
+        if not (np.abs(balance) <= 1e-7 * sizes).all():
+            return "rounding error stopped its interior point; the columns may be nearly collinear"
+        return SEPARATED if not model.residual and self.problem.at(coef, 1.0).value == 0 else None
 
 
 def _typical(model: Model, sizes: Array, least: float, weights: Array | None) -> float:

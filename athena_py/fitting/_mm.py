@@ -1,4 +1,4 @@
-"""The high-breakdown start of an MM fit: an S-estimate, by the fast-S of Salibian-Barrera and Yohai."""
+"""The start of an MM fit: an S-estimate, by the fast-S of Salibian-Barrera and Yohai."""
 
 import math
 
@@ -35,7 +35,7 @@ def s_estimate(basis: Basis) -> tuple[Array, float]:
     fits = []
     for coef, scale in _Sample(basis, level).search():
         descent = Descent(problem, basis.gram, True, 1.0, lambda *_: None)
-        fits.append(settle(descent, basis, coef, max(scale, basis.rounding(coef), 1e-140), measure))
+        fits.append(settle(descent, basis, coef, max(scale, basis.rounding(coef)), measure))
     return min(fits, key=lambda fit: fit[1])
 
 

@@ -1,4 +1,4 @@
-"""A design with its targets, weights and loss: checked once, then summed in passes over the rows."""
+"""A design with its targets, weights and loss: checked once, then summed in passes."""
 
 import copy
 import math
@@ -87,6 +87,17 @@ class Model:
         model._views = model._describe((None, None, None))
         return model
 
+    def thinned(self, spacing: int) -> "Model | None":
+        """Every so many rows, the same on any number of ranks; None if they have no weight."""
+        rows = slice(-self.first_row % spacing, None, spacing)
+        weights = None if self.weights is None else self.weights[rows]
+        model = self.replace(design=self.design.thinned(rows), y=self.y[rows], weights=weights)
+        if weights is not None and not self.ranks.sum(float(weights.max(initial=0))) > 1e-290:
+            return None
+        model._check_weights()
+        model._views = model._describe((None, None, None))
+        return model
+
     def sample_rows(self, count: int) -> Array:
         """Up to `count` of this rank's rows that have weight, evenly spread."""
         rows = self.design.rows
@@ -107,7 +118,7 @@ class Model:
         row_output: int = 0,
         per_row: Array = ABSENT,
     ) -> Sums:
-        """One pass at these coefficients, a contiguous float64 vector with a row for each output."""
+        """One pass at these coefficients: a contiguous float64 vector, each output in turn."""
         handle, views = self.loss._handle, self._views
         if handle is None:
             table = self.tabulate(coef, scale)
@@ -171,9 +182,8 @@ class Model:
                 row, feature, value = found
                 column = repr(self.names[feature]) if self.names else feature
                 row += self.first_row
-                raise ValueError(
-                    f"X[{row}, {feature}] is {value}, but must be finite (row {row}, column {column})"
-                )
+                place = f"row {row}, column {column}"
+                raise ValueError(f"X[{row}, {feature}] is {value}, but must be finite ({place})")
 
     def _describe(self, table: Table) -> Array:
         return np.array([view(array) for array in (self.y, self.weights, *table)], np.int64)
@@ -229,11 +239,11 @@ class Model:
         """Check that ranks have the same problem. One with no rows takes its shapes from others."""
         design, ranks = self.design, self.ranks
         own = (design.features, self.y.shape[1:], self.names) if design.rows else None
-        if shapes := ranks.fold(own, lambda left, right: left or right):
-            if not design.rows:
-                self.design = Design([], np.arange(shapes[0]), design.intercept)
-                self.y, self.names = np.empty((0, *shapes[1])), shapes[2]
-                self.labelled = self.loss.per_sample and self.y.ndim == 1
+        shapes = ranks.fold(own, lambda left, right: left or right)
+        if shapes and not design.rows:
+            self.design = Design([], np.arange(shapes[0]), design.intercept)
+            self.y, self.names = np.empty((0, *shapes[1])), shapes[2]
+            self.labelled = self.loss.per_sample and self.y.ndim == 1
         if ranks.max(self.weights is not None) and self.weights is None:
             self.weights = np.broadcast_to(1.0, design.rows)
         ranks.agree(

@@ -44,7 +44,7 @@ class LinearFit:
     n_rows: int = 0
 
     def decision_function(self, X: Any) -> Array:
-        """Return the linear predictor. A table's columns are matched by name, if the fit has names."""
+        """Return the linear predictor. If the fit has names, a table's columns match by name."""
         features, wanted = self.coef.shape[-1], self.feature_names
         if wanted is not None and hasattr(X, "columns") and hasattr(X, "iloc"):
             given = {str(name): name for name in X.columns}

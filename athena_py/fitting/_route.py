@@ -12,6 +12,7 @@ from athena_py._native import kernels
 from athena_py.fitting import _inference, _mm, _scale, _scipy
 from athena_py.fitting._basis import Basis
 from athena_py.fitting._descent import Descent
+from athena_py.fitting._design import Design
 from athena_py.fitting._interior import Interior, find_kinks
 from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
@@ -25,7 +26,7 @@ _RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
 
 
 class Route:
-    """After `solve`, `coef` holds working coefficients, and `failure` says why if they are wrong."""
+    """After `solve`, `coef` holds working coefficients, and `failure` says what is amiss."""
 
     def __init__(
         self,
@@ -76,6 +77,9 @@ class Route:
         elif isinstance(self.solver, Descent) and self.model.residual:
             self.coef = self._solve_in_given_units(coef, scale)
         else:
+            if isinstance(self.solver, Descent):
+                plain = self.dense and not self.basis.sparse and type(self.model.design) is Design
+                self.solver.may_sample = plain and coef is None
             self.coef = self.solver.run(self._first if coef is None else coef, 1.0)
         self.failure = self.solver.failure
 
@@ -92,7 +96,7 @@ class Route:
         if scale == 0:
             errors[:, ~basis.aliased] = 0
             sizes = self.residuals.sizes(coef)
-            np.less_equal(sizes, 1e3 * basis.rounding(coef) + 1e-140, out=sizes)
+            np.less_equal(sizes, 1e3 * basis.rounding(coef), out=sizes)
             return errors, sizes, self.problem.penalty(coef)
         kind, robust = _inference.outer_kind(model), model.residual and isinstance(solver, Descent)
         wanted = self.dense and not self.failure and model.effective_count > len(basis.gram)
@@ -118,7 +122,7 @@ class Route:
             weights *= 1 / self.curvature
         elif model.residual and isinstance(solver, Interior):
             # As for Huber's loss with gamma at the MAD, since a kink has no width of its own.
-            cut = max(self.residuals.mad(coef), 1e3 * basis.rounding(coef), 1e-140)
+            cut = max(self.residuals.mad(coef), 1e3 * basis.rounding(coef))
             np.divide(cut, np.maximum(self.residuals.sizes(coef), cut, out=weights), out=weights)
         else:
             weights.fill(1)
@@ -145,7 +149,7 @@ class Route:
         return size <= limit or any(need[0] for need in needs)
 
     def _shape(self) -> tuple[float, float]:
-        """A residual loss's curvature at zero, and the residual beyond which it is less than half."""
+        """A residual loss's curvature at zero, and the residual at which that has halved."""
         with np.errstate(all="ignore"):
             found = self.model.loss.evaluate(_RESIDUAL_GRID, np.zeros(len(_RESIDUAL_GRID)))[2]
         curvatures = np.broadcast_to(found, _RESIDUAL_GRID.shape)
@@ -155,7 +159,7 @@ class Route:
         return peak, float(_RESIDUAL_GRID[bent]) / 2 if bent else math.inf
 
     def _null_model(self) -> tuple[float, float]:
-        """Start the intercept at the mean of y, if the link is known; return the curvature there."""
+        """Start at the mean of y, if the link is known, and return the curvature there."""
         model, loss = self.model, self.model.loss
         if model.outputs > 1:
             return (1 - 1 / model.outputs) / model.outputs, math.inf

@@ -61,13 +61,13 @@ def settle(
     """Find the scale at which the fit's residuals `measure` that same scale, by secant steps."""
     low, high, boost, tolerance = 0.0, math.inf, 1.0, 1e-2
     last: tuple[float, float] | None = None
-    for _ in range(_ROUNDS):
+    for attempt in range(_ROUNDS):
         coef = solver.run(coef, scale, tolerance, drift=True)
         if solver.failure:
             return coef, scale
         found, rounding = measure(coef, scale), basis.rounding(coef)
         gap, error = found - scale, 30 * solver.last_step
-        if found <= rounding or found < 1e-150:
+        if found <= rounding:
             return coef, 0.0
         if abs(gap) <= min(solver.tolerance, 1e-6) / 10 * scale + rounding:
             if tolerance <= solver.tolerance:
@@ -81,8 +81,8 @@ def settle(
         rate = (found - last[1]) / (scale - last[0]) if last and scale != last[0] else 0.0
         boost = 1 / (1 - rate) if rate < 0.98 else min(2 * boost, 1e6)
         wanted = min(max(scale + boost * gap, 1e-3 * scale), max(10 * scale, found))
-        if not low < wanted < high:
-            wanted = math.sqrt(low) * math.sqrt(high) if 0 < low < high < math.inf else found
+        if not low < wanted < high or (attempt > 10 and attempt % 2 and low and high < math.inf):
+            wanted = math.sqrt(low) * math.sqrt(high) if low and high < math.inf else found
         moved = solver.follow(coef, wanted - scale)
         if wanted < scale / 4 and (least := measure(moved, wanted) / 2) > wanted:
             wanted = min(least, found)

@@ -133,6 +133,30 @@ def test_constant_y(loss):
     np.testing.assert_allclose(found.predict(X), 4, rtol=1e-13)
 
 
+@pytest.mark.parametrize("loss", ["huber", "cauchy", "tukey"])
+def test_mostly_zero_y_has_scale_zero(loss):
+    rng = np.random.default_rng(0)
+    found = fit_linear(rng.normal(size=(99, 2)), (np.arange(99) % 9 == 0) * 5.0, loss, scale="mad")
+    np.testing.assert_allclose([found.scale, found.intercept, *found.coef], 0, atol=1e-100)
+
+
+def test_separable_hinge_fit_is_finite_and_named():
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        found = fit_linear(X, X[:, 0] > 4, "hinge")
+    assert found.objective == 0
+    assert 2 <= found.coef[0] < 1e4
+
+
+@pytest.mark.parametrize("far", [0, 1e4])
+def test_start_from_a_sample_that_misses_rows(far):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=20_001), np.arange(20_001) % 1000 == 1]
+    y = rng.poisson(np.exp(x.sum(axis=1)))
+    x[1, 0] += far
+    expected = fit_linear(scipy.sparse.csr_array(x), y, "poisson")
+    np.testing.assert_allclose(fit_linear(x, y, "poisson").coef, expected.coef, rtol=1e-10)
+
+
 def test_many_ties():
     x = np.repeat(np.arange(10000) % 100, 3)
     found = fit_linear(x, 1 + 2 * x + np.tile([-1, 0, 5], 10000), "mae")

@@ -186,7 +186,8 @@ contains
       ! Threads take groups as they come, since another pool's spinning thread may hold one back.
       !$omp do schedule(monotonic: dynamic)
       do slot = 1, slots
-        call sum_rows((done + slot - 1) * design%rows / groups, (done + slot) * design%rows / groups)
+        call sum_rows((done + slot - 1) * design%rows / groups, &
+                      (done + slot) * design%rows / groups)
         parts(:, slot) = 0
         call add_sums(design%width, pass, sums, parts(:, slot))
       end do

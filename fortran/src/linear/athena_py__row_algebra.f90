@@ -20,7 +20,8 @@ contains
 
     if (design%sparse) then
       call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef(:, output), &
-                           merge(coef(design%width, output), 0.0_real64, design%intercept), predictor)
+                           merge(coef(design%width, output), 0.0_real64, design%intercept), &
+                           predictor)
     else if (design%whole_rows .and. output == 1) then
       call add_lanes(tile%rows, tile%products, predictor)
     else

@@ -102,7 +102,7 @@ contains
   end subroutine substitute
 
   subroutine descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
-    !! Coordinate descent on a quadratic with an l1 penalty. Stops early once a sweep changes no sign.
+    !! On a quadratic with an l1 penalty. Stops early once a sweep changes no sign.
     integer, intent(in) :: n, sweeps
     real(real64), intent(in) :: hessian(n, n), l1(n)
     real(real64), intent(inout) :: coef(n), gradient(n)  !! The quadratic's gradient at `coef`
