@@ -24,6 +24,11 @@ BAGS = {
 }
 #: Where mlquantify solves another problem than ours, or on a grid, or with other random points.
 OTHER_DEFINITION = ("MMD_RKHS", "HDy", "KDEyHD")
+VARIANTS = [
+    ("EDy", {"metric": "manhattan"}),
+    ("EMQ", {"prior_count": 1}),
+    ("GPACC", {"ridge": 1e-4}),
+]
 
 
 def header(*names):
@@ -44,14 +49,14 @@ def accuracy():
     """Our mean absolute error, and its ratio to the better peer's; bold is over 5% worse."""
     names = [name for name in BAGS if wanted(f"accuracy {name}")]
     yield from header("Method", *names, "Largest difference from mlquantify")
-    for method in METHODS:
+    for method, extra in [*((method, {}) for method in METHODS), *VARIANTS]:
         cells, differences = [], []
         for name in names:
             data, bags = load(name), bags_of(name)
             (X, pool), (y, y_pool) = data.inputs(method), data.labels
             true, found = (
                 bag_prevalences(y_pool, bags),
-                ours(method).fit(X, y).predict_bags(pool, bags),
+                ours(method, **extra).fit(X, y).predict_bags(pool, bags),
             )
             peers = [
                 peer_estimates(library, method, X, y, pool, bags)
@@ -61,10 +66,11 @@ def accuracy():
             ratio = error / min(ae(true, peer).mean() for peer in peers)
             bold = "**" if ratio > 1.05 else ""
             cells.append(f"{error:.4f} ({bold}{ratio:.2f}{bold})")
-            if name != "ill-conditioned" and method not in OTHER_DEFINITION:
+            if name != "ill-conditioned" and method not in OTHER_DEFINITION and not extra:
                 differences.append(np.abs(found - peers[0]).max())
         difference = f"{max(differences):.0e}" if differences else "differs"
-        yield f"| {method} | {' | '.join(cells)} | {difference} |"
+        label = method + "".join(f", `{key}={value!r}`" for key, value in extra.items())
+        yield f"| {label} | {' | '.join(cells)} | {difference} |"
 
 
 def regularisation():

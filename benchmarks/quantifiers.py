@@ -3,6 +3,10 @@
 No classifier is timed. The peers take one bag a call, so they are timed on one bag.
 """
 
+# First, because the peers load PyTorch, whose OpenMP settings would then govern our threads.
+import athena_py  # noqa: F401
+
+# isort: split
 import tracemalloc
 from dataclasses import replace
 from functools import cache, partial

@@ -15,8 +15,8 @@ BATCH_SIZE = 2**21
 LANES = 16
 
 
-def batches(count: int, size_of_each: int) -> Iterator[slice]:
-    step = max(1, BATCH_SIZE // size_of_each)
+def batches(count: int, size_of_each: int, least: int = 1) -> Iterator[slice]:
+    step = max(least, BATCH_SIZE // size_of_each)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 

@@ -123,11 +123,11 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
         return lower.clip(0, 1), np.maximum(estimate + reach, centre + half).clip(0, 1)
 
     def _resamples(
-        self, size: int, count: int, numbers_each: int, rng: np.random.Generator
+        self, size: int, count: int, numbers_each: int, rng: np.random.Generator, least: int = 1
     ) -> Iterator[tuple[Bags, Bags]]:
         """Batches of draws from a bag, and from each class of the sorted training items."""
         bag, classes = Bags.whole(size), Bags.of_sizes(np.arange(self._counts.sum()), self._counts)
-        for run in batches(count, numbers_each + size + len(classes.members)):
+        for run in batches(count, numbers_each + size + len(classes.members), least):
             draws = run.stop - run.start
             yield bag.resample(draws, rng), classes.resample(draws, rng)
 

@@ -150,7 +150,8 @@ class LinearComposeQuantifier(_ComposeQuantifier):
         # noise is of second order beside that of the means.
         representation = self.representation_
         features, training = self._transform(items), self._transform(self._training)
-        for bags, classes in self._resamples(items.shape[0], count, self.matrix_.size, rng):
+        size, least = items.shape[0], representation._least_draws
+        for bags, classes in self._resamples(size, count, self.matrix_.size, rng, least):
             targets = representation._average(features, bags)
             means = representation._average_classes(training, classes)
             matrices = means.reshape(len(estimate), len(bags), -1).transpose(1, 2, 0)

@@ -154,6 +154,7 @@ class SampledKDERepresentation(Representation):
     bandwidth: float = 0.1
     montecarlo_trials: int = 10_000
     random_state: Any = 0
+    _least_draws = 32  # Each batch computes the kernels afresh
 
     def fit(self, items: Any, y: Array) -> Self:
         self._pairs = _density_kernel("gaussian", self.bandwidth)

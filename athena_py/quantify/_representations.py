@@ -28,6 +28,8 @@ class Representation(BaseEstimator, ABC):  # type: ignore[misc]
 
     #: "labels" asks for the classifier's predictions, one-hot; "posteriors" refuses features.
     reads: Reads = "anything"
+    #: The fewest resamples worth averaging in one go.
+    _least_draws = 1
 
     def fit(self, items: Any, y: Array) -> Self:
         """Learn from the training items; `y` numbers their classes from 0."""

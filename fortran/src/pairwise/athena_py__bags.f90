@@ -8,8 +8,8 @@ module athena_py__bags
 
   !> Independent random streams, which fill a vector.
   integer, parameter, public :: lanes = 16
-  !> Entries below which waking a thread costs more than it saves.
-  integer(int64), parameter :: min_threaded = 200000
+  !> Entries, about half a millisecond's work, below which a thread may take longer to wake.
+  integer(int64), parameter :: min_threaded = 500000
 
 contains
 
@@ -19,7 +19,7 @@ contains
     real(real64), intent(out), contiguous :: means(:, :)
     integer(int64) :: b
 
-    if (size(members, kind=int64) * size(features, 1, int64) < min_threaded) then
+    if (size(members, kind=int64) * (size(features, 1, int64) + 7) / 8 < min_threaded) then
       do b = 1, size(means, 2, int64)
         call mean_of(features, members(starts(b) + 1:starts(b + 1)), means(:, b))
       end do
