@@ -58,8 +58,8 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(f"y has a single class, {classes.tolist()[0]!r}; it needs two or more")
         if count_rows(X) != len(labels):
             raise ValueError(f"X has {count_rows(X)} rows but y has {len(labels)} labels")
-        if len(shape := getattr(X, "shape", ())) == 2:
-            self.n_features_in_ = shape[1]
+        if getattr(X, "ndim", None) == 2:
+            self.n_features_in_ = X.shape[1]
         source = self._new_source()
         return source, classes, *source.fit(X, classes, labels)
 

@@ -109,6 +109,9 @@ class GridSearchQ(BaseEstimator):  # type: ignore[misc]
         classes, labels = read_labels(y)
         if count_rows(X) != len(labels):
             raise ValueError(f"X has {count_rows(X)} rows but y has {len(labels)} labels")
+        if (counts := np.bincount(labels)).min() < 2:
+            rarest = classes.tolist()[counts.argmin()]
+            raise ValueError(f"class {rarest!r} has one example, too few to hold some out")
         parts = train_test_split(
             np.arange(len(labels)),
             test_size=fraction("validation_size", self.validation_size),

@@ -29,6 +29,8 @@ SUM_TOLERANCE = 0.05
 
 
 def count_rows(X: Any) -> int:
+    if isinstance(X, np.ma.MaskedArray):
+        raise TypeError("X is a masked array, whose mask would be lost; drop or fill those rows")
     shape = getattr(X, "shape", None)
     if shape is None and hasattr(X, "__len__") and not isinstance(X, str | bytes | dict):
         shape = (len(X),)

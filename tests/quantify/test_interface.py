@@ -182,6 +182,8 @@ def test_bad_bags(quantifier, train):
             call(X[:0])
         with pytest.raises(ValueError, match="NaN"):
             call(np.r_[X, np.full((1, 4), np.nan)])
+        with pytest.raises(TypeError, match="masked"):
+            call(np.ma.masked_less(X, 0.1))
     for bags, error, message in [
         ([], ValueError, "bags is empty"),
         ([[0], []], ValueError, r"bags\[1\] is empty"),
