@@ -81,7 +81,7 @@ def on_ranks():
             return time.perf_counter() - start, fit.coef, len(steps)
 
         one, two = [], []
-        for _ in range(5):
+        for _ in range(3):
             if world.rank == 0:
                 one.append(timed(whole, None))
             # A blocking barrier would spin, and slow the rank that is being timed.

@@ -78,8 +78,10 @@ def objective(weights):
 
 def bags(count, bad=False):
     chosen = [np.arange(start, ROWS, 7 + start) for start in range(count)]
-    quantifier = GPACC().fit(X, labels)
-    return quantifier.predict_bags(X, chosen + [np.array([ROWS])] * bad, comm=comm)
+    posteriors = np.exp(-np.abs(signal[:, None] - [-2, 1, 4]))
+    posteriors /= posteriors.sum(axis=1, keepdims=True)
+    quantifier = GPACC("precomputed").fit(posteriors, labels)
+    return quantifier.predict_bags(posteriors, chosen + [np.array([ROWS])] * bad, comm=comm)
 
 
 def fails_later(state):

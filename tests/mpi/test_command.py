@@ -86,7 +86,7 @@ def test_labels_that_only_one_rank_has(command):
 
 def test_quantify(command):
     np.save("train.npy", np.c_[DATA[:300, :3], DATA[:300, 3] > 0])
-    line = "quantify --train train.npy --target 3 --method GPACC --json 0.npy 1.npy 2.npy"
+    line = "quantify --train train.npy --target 3 --method EDx --json 0.npy 1.npy 2.npy"
     alone, shared = (json.loads(command(ranks, line).stdout)["bags"] for ranks in (0, 2))
     assert [bag["bag"] for bag in shared] == ["0.npy", "1.npy", "2.npy"]
     for one, other in zip(alone, shared, strict=True):
