@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers user_fortran cluster
+BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers quantifier_accuracy \
+	user_fortran cluster
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-fortran test-checked test-install lint docs bench compiler clean

@@ -14,7 +14,6 @@ openmp = dependency('openmp', language: 'fortran', required: get_option('openmp'
 tuning_args = fortran.get_supported_arguments(
   # A loop vectorises only once its formula is inlined, tests on parameters are moved outside it,
   # and its other branches have become masks. Partial redundancy elimination tangles those.
-  '-fopenmp-simd',
   '-fno-semantic-interposition',
   '-finline-limit=2000',
   '--param=max-unswitch-insns=1000',
