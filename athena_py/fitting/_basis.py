@@ -123,7 +123,7 @@ class Basis:
         if dependence is None:
             triangle = _triangle(self.model, robust)
             if ridge is not None:
-                triangle = np.linalg.qr(np.vstack([triangle, np.diag(np.sqrt(ridge))]), mode="r")
+                triangle = _stack(triangle, np.diag(np.sqrt(ridge)))
             dependence = _dependence(triangle, self._rounding(), self.intercept)
         kept, null = dependence
         expand = np.eye(width)[:, kept]
@@ -265,13 +265,13 @@ def _standardisation(model: Model, sparse: bool) -> tuple[Array, Array, float]:
     return centre, np.ones(len(centre)) if sparse else np.ldexp(1.0, -exponent), shift
 
 
+def _stack(upper: Array, rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(np.vstack([upper, rows]), mode="r"))
+
+
 def _triangle(model: Model, robust: bool) -> Array:
     """The R of a QR of the weighted design, in blocks."""
     design = model.design
-
-    def stack(upper: Array, rows: Array) -> Array:
-        triangle: Array = np.linalg.qr(np.vstack([upper, rows]), mode="r")
-        return triangle
 
     triangle = np.zeros((design.width, design.width))
     for start, block in design.blocks():
@@ -281,8 +281,8 @@ def _triangle(model: Model, robust: bool) -> Array:
         rows, roots = design.standardise(block[roots > 0]), roots[roots > 0]
         if robust:
             roots /= np.maximum(1, np.abs(rows).max(axis=1) / 100)
-        triangle = stack(triangle, rows * roots[:, None])
-    return model.ranks.fold(triangle, stack)
+        triangle = _stack(triangle, rows * roots[:, None])
+    return model.ranks.fold(triangle, _stack)
 
 
 def _dependence(triangle: Array, rounding: Array, intercept: bool) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from athena_py.fitting._metric import (
 )
 from athena_py.fitting._model import DIAGONAL, HESSIAN
 from athena_py.fitting._problem import Point, Problem, Report
+from athena_py.losses import MSELoss
 
 #: A fit has converged once a step would move the fitted values by this share of the residuals'
 #: size, or by rounding error. That last step is still taken.
@@ -61,6 +62,8 @@ class Descent:
         )
         self.memory: Memory | None = None
         self.may_sample = False
+        squares = type(model.loss) is MSELoss
+        self._quadratic = squares and not self.dense and problem.lasso is None
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
         #: Its last point, the Hessian's factor if that was exact there, and its last step's size.
@@ -266,6 +269,8 @@ class Descent:
             trial = self._at(self._move(point, step, length), hessian)
             taken = step if problem.lasso is None else (trial.coef - point.coef) / length
             slope = problem.slope_along(trial, taken, arriving=True)
+            if self._quadratic and not hessian and slope > start:
+                return _between(point, trial, start / (start - slope), length * start), 1.0
             fall = point.value - trial.value
             lower = fall >= -noise or (self._convex and slope <= 0 and taken is step)
             if lower and (slope <= -0.5 * start or fall > noise - 0.1 * length * start):
@@ -283,3 +288,13 @@ class Descent:
                 length = low + min(max(share, 0.1), 0.7) * (high - low)
             hessian = self._eager or self._blend > 0
         return best, low
+
+
+def _between(point: Point, trial: Point, share: float, start: float) -> Point:
+    """A quadratic's least point on a line needs no pass, and makes L-BFGS conjugate gradients."""
+    return trial._replace(
+        coef=point.coef + share * (trial.coef - point.coef),
+        value=point.value + share * start / 2,
+        gradient=point.gradient + share * (trial.gradient - point.gradient),
+        squared_slope=min(point.squared_slope, trial.squared_slope),
+    )

@@ -14,12 +14,11 @@ from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._descent import SEPARATED
 from athena_py.fitting._metric import cholesky, forced_cholesky
-from athena_py.fitting._model import HESSIAN, Model
+from athena_py.fitting._model import HESSIAN, NO_MATRIX, Model
 from athena_py.fitting._problem import Problem, Report
 from athena_py.losses import PointwiseLoss
 
-_STEPS, _MAX_KINKS = 300, 16
-_TO_BOUNDARY = 0.9995
+_STEPS, _MAX_KINKS = 500, 16
 
 
 class Kinks(NamedTuple):
@@ -139,37 +138,52 @@ class Interior:
         blend: float = 0.0,
         drift: bool = False,
     ) -> Array:
-        problem, model, penalised = self.problem, self.problem.model, self._penalised
+        model, penalised = self.problem.model, self._penalised
         jump = scale * model.ranks.max(float(self.kinks.jump.max(initial=0)))
         first = barrier = 0.5 * jump * self._unit
-        excess, below = self._excess(coef, scale), scale * self.kinks.below
-        self.rows = _Terms(excess, below, scale * self.kinks.jump, barrier)
-        del excess
-        # Each l1 term counts as one more row.
-        bounds = model.count * (np.empty(0) if problem.lasso is None else problem.lasso[penalised])
-        self.l1 = _Terms(coef[None, penalised], -bounds[None], 2 * bounds[None], barrier)
-        pairs = 2 * (len(below) * model.ranks.sum(model.design.rows) + len(penalised))
-        self.failure = "its interior point ran out of steps"
+        self._centre(coef, scale, barrier)
+        pairs = 2 * (len(self.kinks.at) * model.ranks.sum(model.design.rows) + len(penalised))
+        self.failure, jams, restarts = "its interior point ran out of steps", 0, 0
         for _ in range(_STEPS):
             # The barrier alone would drive a separable hinge fit off to infinity.
-            self._leash = 1e-6 * barrier / self._unit**2 * self._squares * (not model.residual)
+            self._leash = (
+                1e-6
+                * barrier
+                / self._unit**2
+                * np.minimum(self._squares, 1e4)
+                * (not model.residual)
+            )
             gradient, matrix = self._system(coef, 0.0, None, None)
             factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, self._squares)
             step = -factor.solve(gradient)
             change = self._predict(step)
             primal, dual, gap, hoped = self._lengths(change, step, 1.0)
-            barrier = gap / pairs
-            if not barrier > 1e-17 * first:
+            previous, barrier = barrier, gap / pairs
+            if not barrier > 1e-17 * first or previous / 2 < barrier < 1e-13 * first:
                 self.failure = self._check(coef, jump)
                 break
-            target = barrier * min(max(hoped / gap, 0), 1) ** 3
-            step = -factor.solve(self._system(coef, target, change, step)[0])
+            ratio = min(max(hoped / gap, 0), 1)
+            centring, share = ratio**3, 1 - min(max(ratio / 10, 5e-4), 0.01)
+            if restarts:
+                centring, share = max(centring, 0.2), 0.9
+            hints = (None, None) if restarts and min(primal, dual) < 0.2 else (change, step)
+            step = -factor.solve(self._system(coef, centring * barrier, *hints, NO_MATRIX)[0])
             change = self._predict(step)
-            primal, dual, _, _ = self._lengths(change, step, _TO_BOUNDARY)
+            primal, dual, _, _ = self._lengths(change, step, share)
+            jams = jams + 1 if min(primal, dual) < 0.02 else max(jams - 1, 0)
+            if jams > 3 or min(primal, dual) < 1e-6:
+                # Heavy tails or leverage let the barrier fall too soon. Go back up, then go gently.
+                jams, restarts = 0, restarts + 1
+                barrier *= 100.0**restarts
+                self._centre(coef, scale, barrier)
+                continue
             self.rows.advance(change, primal, dual)
             self.l1.advance(step[penalised], primal, dual)
             coef = coef + primal * step
             self.report(coef, math.nan, scale)
+            if not model.residual and self.problem.at(coef, scale).value == 0:
+                self.failure = SEPARATED
+                break
         vanished = np.abs(coef[penalised]) * np.sqrt(self._squares[penalised]) < 1e-11 * self._unit
         coef[penalised[vanished]] = 0
         return coef
@@ -209,6 +223,18 @@ class Interior:
         sizes: Array = scale * np.sqrt(share * upper**2 + (1 - share) * lower**2)
         return sizes
 
+    def _centre(self, coef: Array, scale: float, barrier: float) -> None:
+        """Put every term on the central path, at these coefficients."""
+        kinks, lasso = self.kinks, self.problem.lasso
+        self.rows = _Terms(
+            self._excess(coef, scale), scale * kinks.below, scale * kinks.jump, barrier
+        )
+        # Each l1 term counts as one more row.
+        bounds = self.problem.model.count * (
+            np.empty(0) if lasso is None else lasso[self._penalised]
+        )
+        self.l1 = _Terms(coef[None, self._penalised], -bounds[None], 2 * bounds[None], barrier)
+
     def _predict(self, coef: Array) -> Array:
         predictor = self.problem.model.predict(coef)
         if self._unused is not None:
@@ -224,15 +250,20 @@ class Interior:
         return excess
 
     def _system(
-        self, coef: Array, target: float, change: Array | None, step: Array | None
+        self,
+        coef: Array,
+        target: float,
+        change: Array | None,
+        step: Array | None,
+        wanted: int = HESSIAN,
     ) -> tuple[Array, Array]:
         model, penalised = self.problem.model, self._penalised
-        sums = model.weighted_sums(*self.rows.linearise(target, change), HESSIAN * (step is None))
+        sums = model.weighted_sums(*self.rows.linearise(target, change), wanted)
         gradient, matrix = sums.gradient + self.problem.pull(coef), sums.matrix
         slope, curvature = self.l1.linearise(target, None if step is None else step[penalised])
         gradient[penalised] += slope / model.count
         gradient += self._leash * coef
-        if step is None:
+        if wanted:
             matrix.flat[:: len(coef) + 1] += self._leash
             self.problem.penalised(matrix)[penalised, penalised] += curvature / model.count
         return gradient, matrix
@@ -258,7 +289,7 @@ class Interior:
             sizes += 1e-6 * self.problem.lasso
         if not (np.abs(balance) <= 1e-7 * sizes).all():
             return "rounding error stopped its interior point; the columns may be nearly collinear"
-        return SEPARATED if not model.residual and self.problem.at(coef, 1.0).value == 0 else None
+        return None
 
 
 def _typical(model: Model, sizes: Array, least: float, weights: Array | None) -> float:

@@ -59,7 +59,7 @@ class ScipyDescent(Descent):
         def hessian(x: Array) -> Array:
             matrix = self.problem.at(start + unit * (basis @ x), scale, HESSIAN).matrix
             with np.errstate(all="ignore"):
-                return np.nan_to_num(basis.T @ matrix @ basis, posinf=0, neginf=0)
+                return np.asarray(np.nan_to_num(basis.T @ matrix @ basis, posinf=0, neginf=0))
 
         arguments: dict[str, Any] = {"fun": value_and_gradient, "jac": True}
         if self.method in _WITHOUT_GRADIENT:

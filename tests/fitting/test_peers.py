@@ -152,6 +152,16 @@ def test_kinked_fits_match_linear_programming(seed, level, l1, ties):
     assert fit.objective == pytest.approx(found)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_extreme_quantiles_of_heavy_tails(seed):
+    rng = np.random.default_rng(seed)
+    X = np.exp(3 * rng.normal(size=(400, 12)))
+    y = np.minimum(X, 5).sum(axis=1) + rng.standard_cauchy(400) + 1e4 * (rng.random(400) < 0.1)
+    weights = np.exp(4 * rng.normal(size=400) * (seed % 2))
+    fit = fit_linear(X, y, QuantileLoss(0.98), sample_weight=weights)
+    assert fit.objective <= least_two_slope_loss(X, y, -0.98, 0.02, weights, 0) * (1 + 1e-7)
+
+
 def test_quantile_standard_errors_are_near_their_limit():
     rng = np.random.default_rng(0)
     fit = fit_linear(rng.normal(size=(20_000, 2)), 3 * rng.normal(size=20_000), "mae")

@@ -12,7 +12,7 @@
 
     call c_f_pointer(address_of(part, first), x, &
                      [(rows - 1) * part%row_step + design%last_column * part%column_step + 1])
-    if (part%column_step == 1 .and. .not. (design%plain .and. rows <= 16)) then
+    if (part%column_step == 1 .and. .not. (design%plain .and. size(z) <= 1024)) then
       if (part%row_step <= 2 * design%padded) call fetch(x)
     end if
     if (design%whole_rows) then
