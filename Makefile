@@ -6,6 +6,8 @@ PIP := $(BIN)/python -m pip install --quiet
 BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers quantifier_accuracy \
 	user_fortran cluster
 export PATH := $(BIN):$(PATH)
+# Old versions of make look commands up in the PATH they started with, unless SHELL is set.
+SHELL := /usr/bin/env sh
 
 .PHONY: demo test test-fortran test-checked test-install lint docs bench compiler clean
 
