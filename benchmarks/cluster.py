@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import Row, duration, options, race, report, wanted
+from harness import Row, duration, options, report, wanted
 
 COMMAND = shutil.which("athena-py", path=Path(sys.executable).parent)
 MPIEXEC = Path(shutil.which("mpiexec.gforker"))
@@ -47,6 +47,12 @@ def output(*command, env=None):
     return subprocess.run(
         [str(word) for word in command], env=env, check=True, capture_output=True, text=True
     ).stdout
+
+
+def timed_output(*command):
+    start = time.perf_counter()
+    printed = output(*command)
+    return time.perf_counter() - start, printed
 
 
 def slopes(printed):
@@ -165,23 +171,18 @@ def from_csv(folder, features):
     names = [*(f"x{column}" for column in range(features)), "y"]
     duckdb.register("rows", dict(zip(names, table.T.copy(), strict=True)))
     duckdb.table("rows").write_csv(str(path))
-    return race(
-        f"`athena-py fit`, CSV of 1,000,000 x {features}, end to end",
-        lambda: output(COMMAND, "fit", path, "--target", "y", "--json"),
-        {"pandas + HuberRegressor": lambda: output(sys.executable, "-c", PEER, path)},
-        lambda ours, theirs: np.testing.assert_allclose(slopes(ours), slopes(theirs), atol=2e-3),
-        target=5,
-        rounds=3,
-    )
+    commands = [COMMAND, "fit", path, "--target", "y", "--json"], [sys.executable, "-c", PEER, path]
+    # `race` would time a long call only once, and a process's first run is the least typical.
+    ours, theirs = zip(*([timed_output(*c) for c in commands] for _ in range(3)), strict=True)
+    np.testing.assert_allclose(slopes(ours[0][1]), slopes(theirs[0][1]), atol=2e-3)
+    seconds, peer = (statistics.median(run[0] for run in runs) for runs in (ours, theirs))
+    case = f"`athena-py fit`, CSV of 1,000,000 x {features}, end to end"
+    return Row(case, seconds, "pandas + HuberRegressor", peer, 5)
 
 
 def help_time():
-    times = []
-    for _ in range(7):
-        start = time.perf_counter()
-        output(COMMAND, "--help")
-        times.append(time.perf_counter() - start)
-    return f"`athena-py --help` takes {duration(statistics.median(times))} (target: under 300 ms)."
+    seconds = statistics.median(timed_output(COMMAND, "--help")[0] for _ in range(7))
+    return f"`athena-py --help` takes {duration(seconds)} (target: under 300 ms)."
 
 
 def cases(folder):

@@ -105,7 +105,7 @@ def _solve(
     ranks: Ranks,
     quiet: bool,
 ) -> Any:
-    start = checkpoint and checkpoint.state
+    start = checkpoint.state if checkpoint else None
     if start and not quiet:
         log(ranks, f"resuming from step {start['step']}")
     parts = [piece.values for piece in share.pieces]

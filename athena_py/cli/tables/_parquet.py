@@ -30,14 +30,14 @@ class ParquetTable(Table):
     def read(self, numbers: list[int], label: int | None, span: Span) -> Piece:
         rows, cells = rows_in(span, self.rows), [self._number(column) for column in numbers]
         _sql.check_size(self.path, len(numbers), 8 * len(rows) * len(numbers))
-        values = np.empty((len(rows), len(numbers)))
+        values = np.empty((len(rows), len(numbers)), order="F")
         labels = None if label is None else np.empty(len(rows), object)
         step = _QUERY_CELLS // len(numbers)
         with self._opened() as file:
             for start in range(0, len(rows), step):
                 run = slice(start, start + step)
                 rest = self._from(file, rows[run])
-                values[run] = _sql.fetch_numbers(cells, "cell", rest, file)
+                values[run] = _sql.fetch_numbers(cells, None, rest, file)
                 if label is not None and labels is not None:
                     labels[run] = _sql.fetch_text(label, rest, file)
         return Piece(self, rows.start, values, list(range(len(numbers))), numbers, labels)

@@ -66,8 +66,15 @@ def execute(query: str, file: IO[Any]) -> duckdb.DuckDBPyConnection:
     return connection().execute(query)
 
 
-def fetch_numbers(cells: Sequence[str], convert: str, rest: str, file: IO[Any]) -> Array:
-    """A matrix with these cells in each row, each converted as `cell`; NULL becomes NaN."""
+def fetch_numbers(cells: Sequence[str], convert: str | None, rest: str, file: IO[Any]) -> Array:
+    """A matrix with these cells in each row, converted as `cell` if need be; NULL becomes NaN."""
+    if convert is None:
+        selected = ", ".join(f"{cell} AS v{at}" for at, cell in enumerate(cells))
+        columns = execute(f"SELECT {selected} {rest}", file).fetchnumpy()
+        matrix = np.empty((len(columns["v0"]), len(cells)), order="F")
+        for at in range(len(cells)):
+            matrix[:, at] = np.ma.filled(columns.pop(f"v{at}"), np.nan)
+        return matrix
     # One list, as the time to plan a query grows with the square of its expressions.
     row = f"list_transform([{', '.join(cells)}], lambda cell: coalesce({convert}, 'nan'::DOUBLE))"
     flat = execute(f"SELECT unnest({row}) AS flat {rest}", file).fetchnumpy()["flat"]

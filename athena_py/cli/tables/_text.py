@@ -70,7 +70,7 @@ class TextTable(Table):
         cells = [f"c{column}" for column in numbers]
         careful = _sql.number("cell", decimal, grouped=bool(self.dialect.decimal))
 
-        def fetch(file: IO[Any], rest: str, convert: str) -> tuple[Array, Array | None]:
+        def fetch(file: IO[Any], rest: str, convert: str | None) -> tuple[Array, Array | None]:
             values = _sql.fetch_numbers(cells, convert, rest, file)
             return values, None if label is None else _sql.fetch_text(label, rest, file)
 
@@ -78,7 +78,7 @@ class TextTable(Table):
             if self.utf8 and self._starts_right(file):
                 if decimal == "." and self._casts_safely(file):
                     with suppress(_sql.Error):
-                        found = fetch(file, self._from(file, typed=set(numbers)), "cell")
+                        found = fetch(file, self._from(file, typed=set(numbers)), None)
                         if not np.isnan(found[0].min(initial=0)):
                             return found
                 return fetch(file, self._from(file), careful)
@@ -96,7 +96,7 @@ class TextTable(Table):
                 raise ValueError(f"{self.path} cannot be read: {cause}") from error
 
     def _from(self, file: IO[Any], typed: Set[int] = frozenset(), original: bool = True) -> str:
-        """Every cell as text, without the blank rows; or with some columns cast as they are read."""
+        """Every cell as text, without the blank rows; or with some columns cast while read."""
         names = [f"c{column}" for column in range(len(self.names))]
         kinds = (f"{c}: '{'DOUBLE' if at in typed else 'VARCHAR'}'" for at, c in enumerate(names))
         has_text = f"regexp_matches(concat({', '.join(names)}), '[^ \\t]')"
