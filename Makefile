@@ -46,7 +46,7 @@ lint: $(VENV)/.lint
 	fortitude check --ignore line-too-long,trailing-whitespace build/lint/*.f90
 
 docs: $(VENV)/.docs
-	mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # Those two variables hold NumPy's BLAS to an older processor's code, which would flatter us.
 bench: $(VENV)/.bench

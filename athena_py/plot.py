@@ -51,7 +51,7 @@ def plot_losses(
 
 
 def plot_fit(fit: LinearFit, X: Any, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """Draw the rows that `fit` was made from, coloured by robustness weight; the lowest are numbered.
+    """Draw the rows behind `fit`, coloured by robustness weight, and number the lowest.
 
     With one feature, y and the fit are drawn against it. With more, y is drawn against the fit.
     """
