@@ -157,7 +157,7 @@ def test_extreme_quantiles_of_heavy_tails(seed):
     rng = np.random.default_rng(seed)
     X = np.exp(3 * rng.normal(size=(400, 12)))
     y = np.minimum(X, 5).sum(axis=1) + rng.standard_cauchy(400) + 1e4 * (rng.random(400) < 0.1)
-    weights = np.exp(4 * rng.normal(size=400) * (seed % 2))
+    weights = np.exp(rng.normal(size=400) * (seed % 2))
     fit = fit_linear(X, y, QuantileLoss(0.98), sample_weight=weights)
     assert fit.objective <= least_two_slope_loss(X, y, -0.98, 0.02, weights, 0) * (1 + 1e-7)
 

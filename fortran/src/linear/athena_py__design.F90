@@ -37,6 +37,8 @@ module athena_py__design
     real(real64), pointer, contiguous :: z(:, :) => null()  !! Dense rows, as (padded, rows)
     real(real64), pointer, contiguous :: products(:, :) => null()
       !! Of whole rows with the coefficients that they were loaded with, summed in each lane
+    logical :: by_columns = .false.  !! Then z is (rows, width), and `predictor` is for `products`
+    real(real64), pointer, contiguous :: predictor(:) => null()
     integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
     real(real64), pointer, contiguous :: values(:) => null()
     integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
@@ -95,9 +97,10 @@ contains
                         .and. all(design%columns(2:) == design%columns(:design%features - 1) + 1)
   end subroutine describe
 
-  subroutine make_tile(design, height, tile)
+  subroutine make_tile(design, height, vectors_only, tile)
     type(design_type), intent(in) :: design
     integer, intent(in) :: height
+    logical, intent(in) :: vectors_only  !! One output and no Gram matrix, so either order will do
     type(tile_type), intent(out), target :: tile
     integer :: skip
 
@@ -108,6 +111,12 @@ contains
       skip = misalignment(tile%value_store)
       tile%z(1:design%padded, 1:height) => tile%value_store(skip + 1:)
       tile%products(1:lanes, 1:height) => tile%value_store(skip + size(tile%z) + 1:)
+      tile%by_columns = vectors_only .and. design%features > 0 &
+                        .and. all(design%parts%row_step == 1)
+      if (tile%by_columns) then
+        tile%predictor => tile%value_store(skip + size(tile%z) + 1:)
+        tile%z(1:height, 1:design%width) => tile%value_store(skip + 1:)
+      end if
     end if
   end subroutine make_tile
 
@@ -144,7 +153,11 @@ contains
           cycle
         end if
         m = int(min(int(rows - done, int64), part%rows - row))
-        if (part%bytes == 4) then
+        if (tile%by_columns .and. part%bytes == 4) then
+          call load_columns32(design, part, row, m, done, coef, tile%z, tile%predictor)
+        else if (tile%by_columns) then
+          call load_columns64(design, part, row, m, done, coef, tile%z, tile%predictor)
+        else if (part%bytes == 4) then
           call load_dense32(design, part, row, m, coef, tile%z(:, done + 1:), &
                             tile%products(:, done + 1:))
         else
@@ -154,7 +167,7 @@ contains
         done = done + m
       end associate
     end do
-    tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
+    if (.not. tile%by_columns) tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
   end subroutine load_tile
 
   subroutine load_dense32(design, part, first, rows, coef, z, products)
@@ -166,6 +179,16 @@ contains
     use, intrinsic :: iso_fortran_env, only: wp => real64
 #include "load_dense.inc"
   end subroutine load_dense64
+
+  subroutine load_columns32(design, part, first, rows, done, coef, z, predictor)
+    use, intrinsic :: iso_fortran_env, only: wp => real32
+#include "load_columns.inc"
+  end subroutine load_columns32
+
+  subroutine load_columns64(design, part, first, rows, done, coef, z, predictor)
+    use, intrinsic :: iso_fortran_env, only: wp => real64
+#include "load_columns.inc"
+  end subroutine load_columns64
 
   subroutine load_sparse(design, first, tile)
     !! Points at the matrix itself where no conversion is needed.

@@ -105,7 +105,7 @@ contains
       integer :: height, m, k
 
       height = tile_height(design, .false.)
-      call make_tile(design, height, tile)
+      call make_tile(design, height, size(padded_coef, 2) == 1, tile)
       do first = start, finish - 1, height
         m = int(min(int(height, int64), finish - first))
         call load_tile(design, first, m, padded_coef(:, 1), tile)
@@ -166,7 +166,7 @@ contains
     integer :: height
 
     height = tile_height(design, is_square(pass))
-    call make_tile(design, height, tile)
+    call make_tile(design, height, pass%outputs == 1 .and. .not. is_square(pass), tile)
     associate (padded => design%padded, outputs => pass%outputs)
       allocate(scratch(max_height, outputs, merge(10, 5, outputs > 1)))
       allocate(sums%gradient(padded, outputs + merge(1, 0, pass%drift)))

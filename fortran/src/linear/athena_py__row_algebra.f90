@@ -22,6 +22,8 @@ contains
       call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef(:, output), &
                            merge(coef(design%width, output), 0.0_real64, design%intercept), &
                            predictor)
+    else if (tile%by_columns) then
+      predictor(:tile%rows) = tile%predictor(:tile%rows)
     else if (design%whole_rows .and. output == 1) then
       call add_lanes(tile%rows, tile%products, predictor)
     else
@@ -40,6 +42,8 @@ contains
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .false., total)
       if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
+    else if (tile%by_columns) then
+      call columns_add(tile%rows, tile%z, weights, .false., total)
     else
       call dense_add(design%padded, padded_rows(tile), tile%z, weights, .false., total)
     end if
@@ -55,6 +59,8 @@ contains
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .true., total)
       if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
+    else if (tile%by_columns) then
+      call columns_add(tile%rows, tile%z, weights, .true., total)
     else
       call dense_add(design%padded, padded_rows(tile), tile%z, weights, .true., total)
     end if
@@ -100,7 +106,11 @@ contains
     type(tile_type), intent(inout) :: tile
     integer, intent(in) :: row
 
-    if (.not. design%sparse) tile%z(:, row) = 0
+    if (tile%by_columns) then
+      tile%z(row, :) = 0
+    else if (.not. design%sparse) then
+      tile%z(:, row) = 0
+    end if
   end subroutine clear_row
 
   pure integer function padded_rows(tile)
@@ -183,6 +193,32 @@ contains
       end do
     end do
   end subroutine dense_add
+
+  subroutine columns_add(rows, z, weights, squares, total)
+    integer, intent(in) :: rows
+    real(real64), intent(in), contiguous :: z(:, :)
+    real(real64), intent(in) :: weights(rows)
+    logical, intent(in) :: squares
+    real(real64), intent(inout) :: total(size(z, 2))
+    real(real64) :: sums(lanes)
+    integer(int64) :: i, j, k, whole
+
+    whole = rows - mod(rows, lanes)
+    do j = 1, size(z, 2)
+      if (squares) then
+        total(j) = total(j) + sum(weights * z(:rows, j)**2)
+        cycle
+      end if
+      sums = 0
+      do i = 0, whole - 1, lanes
+        !GCC$ unroll 1
+        do k = 1, lanes
+          sums(k) = sums(k) + weights(i + k) * z(i + k, j)
+        end do
+      end do
+      total(j) = total(j) + (sum(sums) + sum(weights(whole + 1:) * z(whole + 1:rows, j)))
+    end do
+  end subroutine columns_add
 
   subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
     !! Works on one square of `lanes` vectors at a time, which stay in registers.

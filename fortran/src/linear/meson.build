@@ -5,5 +5,5 @@ sources += files(
   'athena_py__step_algebra.f90',
 )
 templates += [
-  [files('athena_py__design.F90'), files('load_dense.inc')],
+  [files('athena_py__design.F90'), files('load_columns.inc', 'load_dense.inc')],
 ]
