@@ -166,7 +166,7 @@ class Descent:
         """Only a fresh one can confirm convergence. Otherwise it must pay for itself."""
         if not self.dense:
             return age % 500 == 0
-        slow = rate > 0.3 and age > self._size / 64
+        slow = rate > 0.3 and age > max(1, self._size / 64)
         return self._eager or self._blend > 0 or finishing or slow
 
     def _damp(self, factor: float) -> bool:

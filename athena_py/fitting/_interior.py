@@ -166,8 +166,11 @@ class Interior:
             centring, share = ratio**3, 1 - min(max(ratio / 10, 5e-4), 0.01)
             if restarts:
                 centring, share = max(centring, 0.2), 0.9
-            hints = (None, None) if restarts and min(primal, dual) < 0.2 else (change, step)
-            step = -factor.solve(self._system(coef, centring * barrier, *hints, NO_MATRIX)[0])
+            if restarts and min(primal, dual) < 0.2:
+                gradient, _ = self._system(coef, centring * barrier, None, None, NO_MATRIX)
+            else:
+                gradient, _ = self._system(coef, centring * barrier, change, step, NO_MATRIX)
+            step = -factor.solve(gradient)
             change = self._predict(step)
             primal, dual, _, _ = self._lengths(change, step, share)
             jams = jams + 1 if min(primal, dual) < 0.02 else max(jams - 1, 0)

@@ -24,7 +24,7 @@ contains
       call c_f_pointer(transfer(centre, c_null_ptr), design%centre, [features])
       call c_f_pointer(transfer(factor, c_null_ptr), design%factor, [features])
     end associate
-    call c_f_pointer(c_loc(layout(8)), design%parts, [(size(layout) - 7) / 5])
+    call c_f_pointer(c_loc(layout(min(8, size(layout)))), design%parts, [(size(layout) - 7) / 5])
     call describe(design)
   end subroutine read_design
 
