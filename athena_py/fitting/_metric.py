@@ -64,10 +64,10 @@ def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:
     matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
     diagonal = np.abs(matrix.diagonal())
     diagonal = np.where(diagonal > 1e-280, diagonal, np.where(floor > 0, floor, 1))
-    share = 1e-14
-    while (factor := cholesky(matrix + np.diag(share * diagonal), share / 4)) is None:
-        share *= 100
-    return factor
+    for share in 10.0 ** np.arange(-14, 7, 2):
+        if factor := cholesky(matrix + np.diag(share * diagonal), share / 4 / (1 + share)):
+            return factor
+    return Cholesky(np.diag(np.sqrt(diagonal)).T, np.sqrt(diagonal))
 
 
 class Diagonal:
