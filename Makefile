@@ -37,7 +37,8 @@ lint: $(VENV)/.lint
 	ruff check .
 	ruff format --check .
 	mypy
-	lint-imports
+	@# Reads the source tree, which the editable install would hide.
+	MESONPY_EDITABLE_SKIP=$(abspath $(BUILD)) lint-imports
 	fortitude check
 	@# Templates are checked once more as the compiler sees them, with their includes expanded.
 	rm -rf build/lint && mkdir -p build/lint
