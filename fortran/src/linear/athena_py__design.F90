@@ -39,6 +39,9 @@ module athena_py__design
       !! Of whole rows with the coefficients that they were loaded with, summed in each lane
     logical :: by_columns = .false.  !! Then z is (rows, width), and `predictor` is for `products`
     real(real64), pointer, contiguous :: predictor(:) => null()
+    logical :: may_borrow = .false.  !! Nobody will write to the rows, or square them
+    real(real64), pointer, contiguous :: borrowed(:, :) => null()
+      !! If associated, the rows where they lie, instead of z. A vector may run into the next row.
     integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
     real(real64), pointer, contiguous :: values(:) => null()
     integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
@@ -144,6 +147,7 @@ contains
       return
     end if
     done = 0
+    nullify(tile%borrowed)
     do while (done < rows)
       associate (part => design%parts(tile%part))
         row = first + done - tile%rows_before
@@ -153,7 +157,12 @@ contains
           cycle
         end if
         m = int(min(int(rows - done, int64), part%rows - row))
-        if (tile%by_columns .and. part%bytes == 4) then
+        if (tile%may_borrow .and. part%bytes == 8 .and. part%row_step >= design%features &
+            .and. row + rows + 1 < part%rows .and. done == 0 .and. mod(rows, row_block) == 0) then
+          call c_f_pointer(transfer(part%address + 8 * (row * part%row_step + design%columns(1)), &
+                                    c_null_ptr), tile%borrowed, [part%row_step, rows + 1_int64])
+          call multiply_in_place(design, part%row_step, rows, tile%borrowed, coef, tile%products)
+        else if (tile%by_columns .and. part%bytes == 4) then
           call load_columns32(design, part, row, m, done, coef, tile%z, tile%predictor)
         else if (tile%by_columns) then
           call load_columns64(design, part, row, m, done, coef, tile%z, tile%predictor)
@@ -169,6 +178,38 @@ contains
     end do
     if (.not. tile%by_columns) tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
   end subroutine load_tile
+
+  subroutine multiply_in_place(design, row_step, rows, x, coef, products)
+    !! With no copy to make, the loop is short enough to keep many cache lines in flight.
+    type(design_type), intent(in) :: design
+    integer(int64), value :: row_step
+    integer, intent(in) :: rows
+    real(real64), intent(in) :: x(row_step * (rows + 1)), coef(design%padded)
+    real(real64), intent(out) :: products(lanes, rows)
+    real(real64) :: sums(lanes), first(lanes), last(lanes)
+    integer(int64) :: whole, left, at, i, j, k
+
+    left = mod(design%features, lanes)
+    whole = design%features - left
+    first = 0
+    if (design%intercept) first(1) = coef(design%width)
+    last = 0
+    last(:left) = coef(whole + 1:whole + left)
+    do i = 1, rows
+      at = (i - 1) * row_step
+      sums = first
+      do j = 0, whole - 1, lanes
+        !GCC$ unroll 1
+        do k = 1, lanes
+          sums(k) = sums(k) + x(at + j + k) * coef(j + k)
+        end do
+      end do
+      !GCC$ unroll 1
+      do k = 1, lanes
+        products(k, i) = sums(k) + merge(x(at + whole + k) * last(k), 0.0_real64, k <= left)
+      end do
+    end do
+  end subroutine multiply_in_place
 
   subroutine load_dense32(design, part, first, rows, coef, z, products)
     use, intrinsic :: iso_fortran_env, only: wp => real32

@@ -167,6 +167,8 @@ contains
 
     height = tile_height(design, is_square(pass))
     call make_tile(design, height, pass%outputs == 1 .and. .not. is_square(pass), tile)
+    tile%may_borrow = design%plain .and. design%whole_rows .and. pass%outputs == 1 &
+                      .and. pass%matrix == no_matrix .and. pass%weights%bytes == 0
     associate (padded => design%padded, outputs => pass%outputs)
       allocate(scratch(max_height, outputs, merge(10, 5, outputs > 1)))
       allocate(sums%gradient(padded, outputs + merge(1, 0, pass%drift)))

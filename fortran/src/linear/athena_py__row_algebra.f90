@@ -38,14 +38,21 @@ contains
     type(tile_type), intent(in) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: total(design%padded)
+    real(real64) :: intercept
 
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .false., total)
       if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
     else if (tile%by_columns) then
       call columns_add(tile%rows, tile%z, weights, .false., total)
+    else if (associated(tile%borrowed)) then
+      intercept = total(design%width) + sum(weights(:tile%rows))
+      call dense_add(design%features, size(tile%borrowed, 1, int64), tile%rows, tile%borrowed, &
+                     weights, total)
+      if (design%intercept) total(design%width) = intercept
     else
-      call dense_add(design%padded, padded_rows(tile), tile%z, weights, .false., total)
+      call dense_add(design%padded, int(design%padded, int64), padded_rows(tile), tile%z, &
+                     weights, total)
     end if
   end subroutine add_rows
 
@@ -55,6 +62,7 @@ contains
     type(tile_type), intent(in) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: total(design%padded)
+    integer :: i
 
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .true., total)
@@ -62,7 +70,9 @@ contains
     else if (tile%by_columns) then
       call columns_add(tile%rows, tile%z, weights, .true., total)
     else
-      call dense_add(design%padded, padded_rows(tile), tile%z, weights, .true., total)
+      do i = 1, tile%rows
+        total = total + weights(i) * tile%z(:, i)**2
+      end do
     end if
   end subroutine add_squares
 
@@ -159,32 +169,29 @@ contains
     end do
   end subroutine add_lanes
 
-  subroutine dense_add(padded, rows, z, weights, squares, total)
-    integer, intent(in) :: padded, rows
-    real(real64), intent(in) :: z(padded, rows), weights(rows)
-    logical, intent(in) :: squares
-    real(real64), intent(inout) :: total(padded)
+  subroutine dense_add(width, step, rows, z, weights, total)
+    !! Adds whole vectors, so entries of `total` beyond `width` take what follows each row.
+    integer, intent(in) :: width, rows
+    integer(int64), value :: step
+    real(real64), intent(in) :: z(step * (rows - 1) + lanes * ((width - 1) / lanes + 1))
+    real(real64), intent(in) :: weights(rows)
+    real(real64), intent(inout) :: total(lanes * ((width - 1) / lanes + 1))
     real(real64), dimension(lanes) :: s1, s2, s3, s4
-    integer(int64) :: i, j, k
+    integer(int64) :: at, i, j, k
 
-    if (squares) then
-      do i = 1, rows
-        total = total + weights(i) * z(:, i)**2
-      end do
-      return
-    end if
-    do j = 0, padded - 1, lanes
+    do j = 0, width - 1, lanes
       s1 = 0
       s2 = 0
       s3 = 0
       s4 = 0
       do i = 1, rows, row_block
+        at = (i - 1) * step + j
         !GCC$ unroll 1
         do k = 1, lanes
-          s1(k) = s1(k) + weights(i) * z(j + k, i)
-          s2(k) = s2(k) + weights(i + 1) * z(j + k, i + 1)
-          s3(k) = s3(k) + weights(i + 2) * z(j + k, i + 2)
-          s4(k) = s4(k) + weights(i + 3) * z(j + k, i + 3)
+          s1(k) = s1(k) + weights(i) * z(at + k)
+          s2(k) = s2(k) + weights(i + 1) * z(at + step + k)
+          s3(k) = s3(k) + weights(i + 2) * z(at + 2 * step + k)
+          s4(k) = s4(k) + weights(i + 3) * z(at + 3 * step + k)
         end do
       end do
       !GCC$ unroll 1
