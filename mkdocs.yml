@@ -32,7 +32,7 @@ plugins:
           options:
             show_source: false
             show_root_heading: true
-            show_bases: true
+            show_bases: false
             merge_init_into_class: true
             separate_signature: true
             filters: ["!^_", "^__call__$"]

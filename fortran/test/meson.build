@@ -1,3 +1,4 @@
 foreach area : ['distribution', 'pointwise']
-  test(area, executable(f'test_@area@', f'test_@area@.f90', dependencies: athena_py_dep))
+  program = executable(f'test_@area@', f'test_@area@.f90', 'checks.f90', dependencies: athena_py_dep)
+  test(area, program)
 endforeach

@@ -2,10 +2,11 @@ program test_distribution
   use, intrinsic :: iso_fortran_env, only: sp => real32, dp => real64
   ! allow(use-all)
   use athena_py__loss
+  use checks, only: check, finish
   implicit none (type, external)
   character(len=11), parameter :: distances(*) = [character(len=11) :: "hellinger", "topsoe", &
     "probsymm", "jeffreys", "sqEuclidean", "euclidean"]
-  integer :: passed = 0, failed = 0, d
+  integer :: d
 
   call documented_values()
   call bad_calls()
@@ -20,22 +21,9 @@ program test_distribution
   call exact_matches(hellinger_surrogate_loss_type())
   call exact_matches(huber_loss_type(0.001))
   call energy_and_likelihood()
-  print "(i0, ' passed, ', i0, ' failed')", passed, failed
-  if (failed > 0) error stop 1
+  call finish()
 
 contains
-
-  subroutine check(holds, what)
-    logical, intent(in) :: holds
-    character(len=*), intent(in) :: what
-
-    if (holds) then
-      passed = passed + 1
-    else
-      failed = failed + 1
-      print "(2a)", "FAILED: ", trim(what)
-    end if
-  end subroutine check
 
   pure function table(rows, columns)
     !! Positive numbers with no pattern.

@@ -28,9 +28,9 @@ program test_pointwise
   use, intrinsic :: iso_fortran_env, only: sp => real32, dp => real64
   ! allow(use-all)
   use athena_py__loss
+  use checks, only: check, finish
   use quartic_loss, only: quartic_loss_type
   implicit none (type, external)
-  integer :: passed = 0, failed = 0
 
   call documented_huber()
   call layouts_and_reductions()
@@ -57,22 +57,9 @@ program test_pointwise
   call derivatives(hinge_loss_type())
   call derivatives(focal_loss_type(gamma=1.5, alpha=0.25))
   call derivatives(quartic_loss_type())
-  print "(i0, a, i0, a)", passed, " passed, ", failed, " failed"
-  if (failed > 0) error stop
+  call finish()
 
 contains
-
-  subroutine check(holds, what)
-    logical, intent(in) :: holds
-    character(len=*), intent(in) :: what
-
-    if (holds) then
-      passed = passed + 1
-    else
-      failed = failed + 1
-      print "(2a)", "FAILED: ", what
-    end if
-  end subroutine check
 
   subroutine documented_huber()
     type(huber_loss_type) :: loss
