@@ -81,6 +81,7 @@ def test_own_loss_in_a_program(fortran):
     assert float(printed) == pytest.approx(1.4**2 * (1 - np.log(2)) / 2)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="fpm has a wheel only for x86-64")
 def test_fpm(tmp_path):
     (tmp_path / "app").mkdir()
     shutil.copy(ROOT / "examples" / "huber.f90", tmp_path / "app" / "main.f90")
