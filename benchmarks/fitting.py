@@ -7,7 +7,6 @@ import tracemalloc
 import warnings
 from functools import cache, partial
 
-import harness
 import numpy as np
 import scipy.optimize
 import scipy.sparse
@@ -192,7 +191,5 @@ def rows():
 
 
 if __name__ == "__main__":
-    # OpenBLAS's threads spin on after a peer's products, and would take one of our cores.
-    harness.SETTLE_SECONDS = 0.2
     warnings.filterwarnings("ignore", module="sklearn|statsmodels|skglm|numba")
     report(rows())

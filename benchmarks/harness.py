@@ -20,8 +20,8 @@ from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 BURST_SECONDS = 0.02
-# Thread pools spin for a while after a call, which would slow whoever runs next.
-SETTLE_SECONDS = 0.02
+# OpenBLAS's threads spin for 0.1 s after a product, which would take a core from whoever is next.
+SETTLE_SECONDS = 0.15
 
 Call = Callable[[], Any]
 

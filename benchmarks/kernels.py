@@ -15,7 +15,8 @@ DTYPES = ("float32", "float64")
 def cell(case, name, size, dtype):
     p, y = make_data(name, size, dtype)
     loss = LOSSES[name]
-    return race(case, lambda: loss.value_and_gradient(p, y), peers_for(name, p, y), agree, rounds=3)
+    peers, rounds = peers_for(name, p, y), 5 if size > SIZES["1e6"] else 3
+    return race(case, lambda: loss.value_and_gradient(p, y), peers, agree, rounds=rounds)
 
 
 def into_buffer(case, name, dtype):
