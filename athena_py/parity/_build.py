@@ -62,8 +62,11 @@ def load(files: dict[str, str]) -> Any:
         )
     spec = importlib.util.spec_from_file_location("_user_loss", path.absolute())
     assert spec is not None
+    assert spec.loader is not None
     try:
-        return importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
     except ImportError as error:
         raise BuildError(f"the loss does not load; is a source missing? {error}") from error
 
