@@ -10,6 +10,7 @@ from kernel_peers import LOSSES, agree, make_data, peers_for
 
 SIZES = {"100": 100, "1e4": 10_000, "1e6": 1_000_000, "1e7": 10_000_000}
 DTYPES = ("float32", "float64")
+ATHENAS = ("huber", "mse", "mae", "bce", "cce", "class_nll", "bce logits", "cce logits")
 
 
 def cell(case, name, size, dtype):
@@ -36,20 +37,23 @@ def main():
     columns = [(dtype, label) for dtype in DTYPES for label in SIZES]
     lines = ["| Loss | " + " | ".join(f"f{d[-2:]} {n}" for d, n in columns) + " |"]
     lines.append("|---" * (len(columns) + 1) + "|")
-    ratios = []
+    ratios = {"All losses": [], "athena's six, with both logits forms": []}
     for name in LOSSES:
         cells = []
         for dtype, label in columns:
             if wanted(case := f"{name}, {dtype}, {label}"):
                 print(row := cell(case, name, SIZES[label], dtype), flush=True)
-                ratios.append(row.ratio)
+                for group in list(ratios.values())[: 1 + (name in ATHENAS)]:
+                    group.append(row.ratio)
                 text = f"{row.ratio:.1f} {row.peer[0].upper()}"
                 cells.append(text if row.ratio >= row.target else f"**{text}**")
         lines.append(f"| {name} | {' | '.join(cells)} |")
-    if ratios:
-        mean, short = statistics.geometric_mean(ratios), sum(ratio < 2 for ratio in ratios)
-        lines += ["", f"Geometric mean: {mean:.1f}x. Under 2x: {short} of {len(ratios)} cells."]
-        print(lines[-1])
+    for title, group in ratios.items():
+        if group:
+            mean, short = statistics.geometric_mean(group), sum(ratio < 2 for ratio in group)
+            summary = f"geometric mean {mean:.1f}x; under 2x in {short} of {len(group)} cells"
+            lines += ["", f"{title}: {summary}."]
+            print(lines[-1])
     lines += ["", "| 1e7 elements | Time | Over `np.add` | Bytes allocated |", "|---" * 4 + "|"]
     for name in ("huber", "mse", "mae"):
         for dtype in DTYPES:
