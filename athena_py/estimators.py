@@ -9,7 +9,8 @@ from athena_py._arrays import Array
 from athena_py._extras import needs_extra
 from athena_py.fitting import fit_linear
 from athena_py.losses import BCELoss, CCELoss, HuberLoss, PointwiseLoss
-from athena_py.losses._registry import POINTWISE, as_pointwise
+from athena_py.losses._registry import POINTWISE, as_pointwise, as_score_loss
+from athena_py.losses._residual import EFFICIENT_HUBER
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -95,9 +96,9 @@ class LossRegressor(RegressorMixin, _LinearModel):  # type: ignore[misc]
 class RobustRegressor(LossRegressor):
     """Regression that resists outliers in y, whatever its units: by default as R's `rlm`.
 
-    `gamma` is in units of the estimated scale. None keeps that of a loss object; for a loss's name
-    it means 95% efficiency, which for Huber is 1.345. `loss="tukey", scale="mm"` also resists
-    outliers in X. The fitted attributes are those of `LossRegressor`.
+    `gamma` is in units of the estimated scale. None keeps the loss's own, except that the name
+    "huber" gets 1.345, for 95% efficiency. `loss="tukey", scale="mm"` also resists outliers in X.
+    The fitted attributes are those of `LossRegressor`.
     """
 
     def __init__(
@@ -120,7 +121,9 @@ class RobustRegressor(LossRegressor):
         loss = copy.copy(super()._loss())
         if self.gamma is not None:
             return loss.set_params(gamma=self.gamma)
-        return HuberLoss(1.345) if isinstance(self.loss, str) and type(loss) is HuberLoss else loss
+        if isinstance(self.loss, str) and type(loss) is HuberLoss:
+            loss.gamma = EFFICIENT_HUBER
+        return loss
 
 
 class LossClassifier(ClassifierMixin, _LinearModel):  # type: ignore[misc]
@@ -143,9 +146,7 @@ class LossClassifier(ClassifierMixin, _LinearModel):  # type: ignore[misc]
         super().__init__(loss, fit_intercept, l2, l1, solver)
 
     def _loss(self) -> PointwiseLoss:
-        loss = as_pointwise(self.loss)
-        if isinstance(self.loss, str) and "from_logits" in loss.parameters:
-            loss.set_params(from_logits=True)
+        loss = as_score_loss(self.loss)
         if loss.residual or (type(loss) in POINTWISE.values() and not loss.classifies):
             raise TypeError(f"loss must be one for classes, such as 'cce' or 'hinge', not {loss!r}")
         return loss

@@ -12,9 +12,7 @@ from athena_py.cli.tables import Columns, Share, choose_columns, listing, read_s
 from athena_py.fitting import Blocks, fit_linear
 from athena_py.losses import HuberLoss, MSELoss, SmoothL1Loss
 from athena_py.losses._pointwise import FortranLoss
-
-#: Huber's threshold for 95% efficiency on normal errors, in units of their scale.
-EFFICIENT = 1.345
+from athena_py.losses._residual import EFFICIENT_HUBER
 
 
 def fit(options: Namespace, ranks: Ranks) -> None:
@@ -81,9 +79,9 @@ def _model(options: Namespace) -> tuple[FortranLoss, str | None]:
         if scale is None and loss.symmetric and loss.smooth and not isinstance(loss, MSELoss):
             scale = "mad"
         if scale != "none" and isinstance(loss, HuberLoss):
-            loss.gamma = EFFICIENT
+            loss.gamma = EFFICIENT_HUBER
         if scale != "none" and isinstance(loss, SmoothL1Loss):
-            loss.beta = EFFICIENT
+            loss.beta = EFFICIENT_HUBER
     return loss, None if scale == "none" else scale
 
 

@@ -1,6 +1,5 @@
 """A design with its targets, weights and loss: checked once, then summed in passes."""
 
-import copy
 import math
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,7 +11,7 @@ from athena_py._ranks import Ranks
 from athena_py.fitting._design import BLOCK, Design, as_floats, read_design, view
 from athena_py.losses import CCELoss, PointwiseLoss
 from athena_py.losses._base import flag
-from athena_py.losses._registry import as_pointwise
+from athena_py.losses._registry import as_score_loss
 
 # These follow athena_py__linear_pass.
 NO_MATRIX, HESSIAN, OUTER, OUTER_OF_COUNTS, DIAGONAL = range(5)
@@ -302,16 +301,12 @@ class Model:
 
 def _linear_loss(given: Any) -> PointwiseLoss:
     """The loss, provided that it can take any linear predictor."""
-    loss = as_pointwise(given)
+    loss = as_score_loss(given)
     if getattr(loss, "from_logits", True) is False:
-        if isinstance(given, str):
-            loss = copy.copy(loss)
-            loss.from_logits = True  # type: ignore[attr-defined]
-        else:
-            raise ValueError(
-                f"loss takes probabilities, but a linear model gives logits: pass "
-                f"{type(loss).__name__}(from_logits=True)"
-            )
+        raise ValueError(
+            f"loss takes probabilities, but a linear model gives logits: pass "
+            f"{type(loss).__name__}(from_logits=True)"
+        )
     if loss.per_sample and not isinstance(loss, CCELoss):
         raise TypeError(
             f"loss {loss!r} needs normalised probabilities, which a linear model does not give; "

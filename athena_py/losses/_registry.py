@@ -81,3 +81,11 @@ def as_pointwise(loss: Any, name: str = "loss") -> PointwiseLoss:
             f"{name} must be a PointwiseLoss, such as HuberLoss(), or its name: {loss!r}"
         )
     return found
+
+
+def as_score_loss(loss: Any) -> PointwiseLoss:
+    """As `as_pointwise`, for a model that gives any real score: a name then means logits."""
+    found = as_pointwise(loss)
+    if isinstance(loss, str) and "from_logits" in found.parameters:
+        found.set_params(from_logits=True)
+    return found

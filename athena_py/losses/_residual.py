@@ -3,6 +3,9 @@
 from athena_py.losses._base import Parameter, fraction, positive
 from athena_py.losses._pointwise import FortranLoss
 
+#: Huber's threshold for 95% efficiency on normal errors, in units of their scale.
+EFFICIENT_HUBER = 1.345
+
 
 class _ResidualLoss(FortranLoss):
     residual = symmetric = smooth = convex = True
