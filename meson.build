@@ -16,6 +16,7 @@ tuning_args = fortran.get_supported_arguments(
   # and its other branches have become masks. Partial redundancy elimination tangles those.
   '-fno-semantic-interposition',
   '-finline-limit=2000',
+  '--param=inline-unit-growth=1000',
   '--param=max-unswitch-insns=1000',
   '-fno-trapping-math',
   '-fno-tree-pre',
@@ -26,6 +27,8 @@ tuning_args = fortran.get_supported_arguments(
   '--param=max-average-unrolled-insns=600',
   '-fschedule-insns',
   '-fsched-pressure',
+  # Clearing or copying a small array by `rep` takes longer than the C library's vector loop.
+  '-mstringop-strategy=libcall',
   # Local arrays are never static, so that threads may call the library at once.
   '-frecursive',
   '-Wno-unused-function',

@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from athena_py import _recycle
 from athena_py._arrays import ABSENT, FLOAT64, Array, as_real, contiguous, entry_name, working_dtype
 from athena_py._native import Handle, kernels
 
@@ -11,7 +12,7 @@ from athena_py._native import Handle, kernels
 REDUCTIONS = {"mean": 1, "sum": 2, "none": 3}
 _BAD_PARAMETER, _BAD_WEIGHT, _BAD_WEIGHT_SUM, _BAD_PREDICTED, _BAD_EXPECTED = 2, 4, 5, 6, 7
 _NO_MEMORY = 8
-_MOST_COPIED = 1000  # Entries of a strided vector that are quicker to copy than to describe
+MOST_COPIED = 1000  # Entries of a strided vector that are quicker to copy than to describe
 _DOMAINS = ("real", "between 0 and 1", "at least 0", "above 0", "0 or 1")
 
 
@@ -33,7 +34,7 @@ class Call:
             raise ValueError(_mismatch(shape, expected.shape, per_sample))
 
         dtype = working_dtype(predicted)
-        self.stepped = len(shape) == 1 and shape[0] > _MOST_COPIED and not per_sample
+        self.stepped = len(shape) == 1 and shape[0] > MOST_COPIED and not per_sample
         lay_out = _steppable if self.stepped else contiguous
         if self.labelled:
             expected = _as_labels(expected)
@@ -64,7 +65,7 @@ class Call:
         """Return an array like `predicted` to write to: `out`, if that is given and will do."""
         predicted = self.predicted
         if out is None:
-            return np.empty_like(predicted)
+            return _recycle.empty_like(predicted)
         if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
             raise TypeError(f"out must be a plain NumPy array, not {type(out).__name__}")
         if out.dtype != predicted.dtype or out.shape != predicted.shape:

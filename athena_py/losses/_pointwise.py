@@ -13,11 +13,10 @@ from athena_py._native import Handle, kernels
 from athena_py.losses import _probe
 from athena_py.losses._base import BaseLoss, Parameter, one_of
 from athena_py.losses._call import REDUCTIONS, Call
+from athena_py.losses._plain import GRADIENT, GRADIENTS, HESSIAN, NOTHING, ONES, VALUES, try_plain
 from athena_py.losses._sharded import sharded_value
 
-# Multiplying by one is the quickest way to make a NumPy scalar.
-_ONE32, _ONE64 = np.float32(1), np.float64(1)
-_PLAIN32, _PLAIN64 = (kernels.plain_gradient32, _ONE32), (kernels.plain_gradient64, _ONE64)
+_UNREDUCED = REDUCTIONS["none"]
 _NONE = -1.0  # How Fortran spells a parameter of None
 
 
@@ -67,13 +66,17 @@ class PointwiseLoss(BaseLoss):
         if comm is not None:
             return sharded_value(self, predicted, expected, sample_weight, comm)
         handle, reduction = self._shortcut
-        if sample_weight is None and handle is not None:
+        wanted = VALUES if reduction == _UNREDUCED else NOTHING
+        if sample_weight is None and not wanted and handle is not None:
             try:
                 total = kernels.plain_value(handle, reduction, predicted, expected)
                 if total == total:
-                    return (_ONE64 if predicted.itemsize == 8 else _ONE32) * total
+                    return ONES[predicted.itemsize] * total
+                handle = None
             except (TypeError, ValueError):
                 pass
+        if result := try_plain(handle, reduction, wanted, predicted, expected, sample_weight):
+            return result[wanted == VALUES]
         return self._apply(self._call(predicted, expected, sample_weight), ABSENT, ABSENT)
 
     def compute(
@@ -97,15 +100,19 @@ class PointwiseLoss(BaseLoss):
         handle, reduction = self._shortcut
         if sample_weight is None and out is None and handle is not None:
             try:
-                kernel, one = _PLAIN64 if predicted.itemsize == 8 else _PLAIN32
-                total, gradient = kernel(handle, reduction, predicted, expected)
+                size = predicted.itemsize
+                kernel = GRADIENTS[predicted.ndim][size]
+                gradient, total = kernel(handle, reduction, predicted, expected)
                 if total == total:
-                    if predicted.ndim > 1:
-                        gradient = gradient.reshape(predicted.shape)
-                    return one * total, gradient
+                    return ONES[size] * total, gradient
                 del gradient
-            except (AttributeError, TypeError, ValueError):
+                handle = None
+            except (AttributeError, IndexError, TypeError, ValueError):
                 pass
+        if result := try_plain(
+            handle, reduction, GRADIENT, predicted, expected, sample_weight, out
+        ):
+            return result
         call = self._call(predicted, expected, sample_weight)
         gradient = call.output(out)
         return self._apply(call, gradient, ABSENT), gradient
@@ -120,6 +127,8 @@ class PointwiseLoss(BaseLoss):
         self, predicted: ArrayLike, expected: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Array:
         """Return the diagonal of the Hessian in `predicted`, in the shape of `predicted`."""
+        if result := try_plain(*self._shortcut, HESSIAN, predicted, expected, sample_weight):
+            return result[1]
         call = self._call(predicted, expected, sample_weight)
         hessian = call.output()
         self._apply(call, ABSENT, hessian)
@@ -180,11 +189,8 @@ class PointwiseLoss(BaseLoss):
 
     @cached_property
     def _shortcut(self) -> tuple[Handle | None, int]:
-        """Arguments for the kernels that take plain arrays unchecked, to make small calls quick.
-
-        Those give NaN, or raise, for whatever needs conversion or an error message.
-        """
-        return None if self.reduction == "none" else self._handle, REDUCTIONS[self.reduction]
+        """The first arguments of the short cuts, in one look-up."""
+        return self._handle, REDUCTIONS[self.reduction]
 
     def _call(self, predicted: Any, expected: Any, sample_weight: Any) -> Call:
         return Call(predicted, expected, sample_weight, self.per_sample, self.classifies)

@@ -3,10 +3,14 @@ module bind_pointwise
   use, intrinsic :: iso_c_binding, only: c_loc
   use, intrinsic :: iso_fortran_env, only: int8, real64
   use athena_py__loss, only: base_loss_type, traits_type
+  use athena_py__pace, only: pace_type
   use athena_py__task, only: array_type
   implicit none (type, external)
   private
   public :: array_at
+
+  type(pace_type), public, target, save :: pace  !! Each Python thread has its own
+  !$omp threadprivate(pace)
 
   type, public, extends(base_loss_type) :: tabulated_loss_type
     !! Takes values as `predicted` and slopes as `expected`, so that a loss evaluated in Python is
@@ -111,7 +115,7 @@ subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted,
   use athena_py__base_loss, only: base_loss_type
   use athena_py__task, only: outcome_type, task_type
   use bind_handle, only: loss_at
-  use bind_pointwise, only: array_at
+  use bind_pointwise, only: array_at, pace
   implicit none (type, external)
   integer(int64), intent(in) :: handle, elements, samples, step1, step2
   integer, intent(in) :: reduction, labelled
@@ -128,7 +132,7 @@ subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted,
   task = task_type(elements, samples, reduction, 0, array_at(predicted, l1), &
                    array_at(expected, merge(l2, 0, labelled == 0)), &
                    array_at(expected, merge(0, l2, labelled == 0)), array_at(weights, l3), &
-                   array_at(values, l4), array_at(gradient, l5), array_at(hessian, l6))
+                   array_at(values, l4), array_at(gradient, l5), array_at(hessian, l6), pace)
   task%predicted%step = step1
   task%expected%step = step2
   loss => loss_at(handle)
@@ -139,36 +143,46 @@ subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted,
   sample = outcome%sample
 end subroutine apply_loss
 
-subroutine apply_plain(handle, reduction, predicted, expected, bytes, form, n, samples, wanted, &
-                       total, gradient)
+subroutine apply_plain(handle, reduction, wanted, predicted, expected, weights, output, bytes, &
+                       weight_bytes, form, elements, samples, total)
   !! Gives NaN if anything is amiss; Python then finds the cause through apply_loss.
   use, intrinsic :: iso_c_binding, only: c_loc
   use, intrinsic :: iso_fortran_env, only: int8, int64, real64
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: not_a_number, traits_type
   use athena_py__status, only: stat_ok
-  use athena_py__task, only: array_type, outcome_type, task_type
+  use athena_py__task, only: array_type, outcome_type, reduce_none, task_type
   use bind_handle, only: loss_at
+  use bind_pointwise, only: pace
   implicit none (type, external)
-  integer(int64), intent(in) :: handle, n, samples
-  integer, intent(in) :: reduction, wanted, bytes, form
-  integer(int8), intent(in), target :: predicted, expected
+  integer, parameter :: values = 1, gradient = 2, hessian = 3  ! As in losses/_plain.py
+  integer(int64), intent(in) :: handle, elements, samples
+  integer, intent(in) :: reduction, wanted, bytes, weight_bytes, form
+  integer(int8), intent(in), target :: predicted, expected, weights
+  integer(int8), intent(inout), target :: output
   real(real64), intent(out) :: total
-  integer(int8), intent(inout), target :: gradient
   class(base_loss_type), pointer :: loss
   type(traits_type) :: traits
   type(task_type) :: task
   type(outcome_type) :: outcome
 
   total = not_a_number
-  if (n == 0) return
+  if (form == 0 .or. ((reduction == reduce_none) .neqv. (wanted == values))) return
   loss => loss_at(handle)
   traits = loss%traits()
-  if (traits%per_sample .and. form /= 2 .and. form /= -1) return
-  task = task_type(n / samples, samples, reduction, 0, array_type(c_loc(predicted), bytes), &
-                   gradient=array_type(c_loc(gradient), bytes * wanted))
+  if (traits%per_sample .and. (wanted == values .or. (form /= 2 .and. form /= -1))) return
+  task%elements = elements
+  task%samples = samples
+  task%reduction = reduction
+  task%first_label = 0
+  task%predicted = array_type(c_loc(predicted), bytes)
+  task%weights = array_type(c_loc(weights), weight_bytes)
   if (form > 0) task%expected = array_type(c_loc(expected), bytes)
   if (form < 0) task%labels = array_type(c_loc(expected), 8)
+  if (wanted == values) task%values = array_type(c_loc(output), bytes)
+  if (wanted == gradient) task%gradient = array_type(c_loc(output), bytes)
+  if (wanted == hessian) task%hessian = array_type(c_loc(output), bytes)
+  task%pace => pace
   call loss%run(task, outcome)
   if (outcome%stat == stat_ok) total = outcome%total
 end subroutine apply_plain

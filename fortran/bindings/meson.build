@@ -12,7 +12,7 @@ areas = [
   'pairwise',
 ]
 bindings = files('bind_handle.f90')
-signatures = []
+signatures = files('unweighted.pyf')
 foreach area : areas
   bindings += files(f'bind_@area@.f90')
   signatures += files(f'@area@.pyf')

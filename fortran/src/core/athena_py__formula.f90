@@ -32,6 +32,8 @@ module athena_py__formula
     procedure :: traits
     procedure :: evaluate_block32, evaluate_block64
     generic :: evaluate_block => evaluate_block32, evaluate_block64
+    procedure :: sum_block32, sum_block64
+    generic :: sum_block => sum_block32, sum_block64
     procedure :: evaluate_labels32, evaluate_labels64
     generic :: evaluate_labels => evaluate_labels32, evaluate_labels64
   end type formula_type
@@ -101,27 +103,47 @@ contains
     end do
   end subroutine evaluate_block32
 
-  subroutine evaluate_labels64(this, width, samples, predicted, classes, scale, done, value, &
-                               slope, curvature)
+  subroutine sum_block64(this, n, predicted, expected, scale, total, slope)
+    !! A chance to sum the values as they are made, and not store them. Unless `total` is finite,
+    !! the caller starts again with `evaluate_block`.
+    class(formula_type), intent(in) :: this
+    integer, intent(in) :: n
+    real(real64), intent(in) :: predicted(n), expected(n), scale
+    real(real64), intent(out) :: total
+    real(real64), intent(inout), optional :: slope(n)
+
+    total = not_a_number
+  end subroutine sum_block64
+
+  subroutine sum_block32(this, n, predicted, expected, scale, total, slope)
+    class(formula_type), intent(in) :: this
+    integer, intent(in) :: n
+    real(real32), intent(in) :: predicted(n), expected(n), scale
+    real(real64), intent(out) :: total
+    real(real32), intent(inout), optional :: slope(n)
+
+    total = not_a_number
+  end subroutine sum_block32
+
+  subroutine evaluate_labels64(this, width, samples, predicted, classes, scale, done, value, slope)
     !! A chance for a coupled loss to take labels as they are, and not as one-hot targets.
     class(formula_type), intent(in) :: this
     integer, intent(in) :: width, samples, classes(samples)
     real(real64), intent(in) :: predicted(width * samples), scale
     logical, intent(out) :: done
     real(real64), intent(inout) :: value(samples)
-    real(real64), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+    real(real64), intent(inout), optional :: slope(width * samples)
 
     done = .false.
   end subroutine evaluate_labels64
 
-  subroutine evaluate_labels32(this, width, samples, predicted, classes, scale, done, value, &
-                               slope, curvature)
+  subroutine evaluate_labels32(this, width, samples, predicted, classes, scale, done, value, slope)
     class(formula_type), intent(in) :: this
     integer, intent(in) :: width, samples, classes(samples)
     real(real32), intent(in) :: predicted(width * samples), scale
     logical, intent(out) :: done
     real(real32), intent(inout) :: value(samples)
-    real(real32), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+    real(real32), intent(inout), optional :: slope(width * samples)
 
     done = .false.
   end subroutine evaluate_labels32

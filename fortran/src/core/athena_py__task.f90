@@ -3,12 +3,13 @@ module athena_py__task
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__formula, only: formula_type, traits_type
+  use athena_py__pace, only: pace_type
   use athena_py__status, only: stat_bad_parameter, stat_bad_reduction, stat_bad_shape, &
     stat_bad_weight, stat_bad_weight_sum, stat_ok
   implicit none (type, external)
   private
   public :: array_type, task_type, outcome_type, plan_type, tile_type
-  public :: make_plan, tile_at, load_factors, load_labels
+  public :: make_plan, tile_at, first_entry, in_place, load_factors, load_labels
 
   integer, parameter, public :: reduce_mean = 1, reduce_sum = 2, reduce_none = 3
   !> The most elements in a tile, unless one sample has more: few enough for the level 1 cache.
@@ -32,6 +33,7 @@ module athena_py__task
     integer :: first_label = 1
     type(array_type) :: predicted, expected, labels, weights  !! `labels` replaces `expected`
     type(array_type) :: values, gradient, hessian  !! `values` is for reduce_none
+    type(pace_type), pointer :: pace => null()  !! Without it, a large task always takes threads
   end type task_type
 
   type :: outcome_type
@@ -48,7 +50,8 @@ module athena_py__task
     integer :: tile_length, tile_lines
     integer(int64) :: tiles_in_line, tiles
     logical :: threaded
-    real(real64) :: divisor  !! Of a mean; otherwise 1
+    logical :: plain  !! Only a total and a gradient, unweighted, of arrays that are all in place
+    real(real64) :: divisor, scale  !! Of a mean, or else 1; and its inverse
   end type plan_type
 
   type :: tile_type
@@ -89,10 +92,12 @@ contains
         plan%tiles_in_line = 1
         plan%tiles = 1
       else
-        plan%tile_length = int(merge(plan%length, min(plan%length, int(room, int64)), per_sample))
-        plan%tile_lines = max(1, room / plan%tile_length)
-        ! Whole vectors of samples, for a loss that works across them.
-        if (plan%tile_lines > 32) plan%tile_lines = plan%tile_lines - mod(plan%tile_lines, 32)
+        plan%tile_length = int(plan%length)
+        if (plan%length > room .and. .not. per_sample) plan%tile_length = part_of(plan%length, room)
+        plan%tile_lines = 1
+        if (plan%tile_length == plan%length) then
+          plan%tile_lines = part_of(plan%lines, max(1, room / plan%tile_length))
+        end if
         plan%tiles_in_line = (plan%length - 1) / plan%tile_length + 1
         plan%tiles = plan%tiles_in_line * ((plan%lines - 1) / plan%tile_lines + 1)
       end if
@@ -110,7 +115,34 @@ contains
       end if
       if (task%reduction /= reduce_mean) plan%divisor = 1
     end associate
+    if (outcome%stat /= stat_ok) return
+    plan%scale = 1 / plan%divisor
+    plan%plain = task%weights%bytes + task%labels%bytes + task%values%bytes + task%hessian%bytes &
+                 == 0 .and. in_place(task%predicted, plan) .and. in_place(task%expected, plan) &
+                 .and. (task%gradient%bytes == 0 .or. in_place(task%gradient, plan))
   end subroutine make_plan
+
+  pure integer function part_of(extent, most) result(part)
+    !! Cuts an extent into an even number of like parts, which threads can share fairly.
+    integer(int64), intent(in) :: extent
+    integer, intent(in) :: most
+    integer :: unit
+
+    unit = merge(32, 1, most >= 32)  ! Whole vectors, also for a loss that works across samples
+    part = most - mod(most, unit)
+    associate (parts => 2 * ((extent - 1) / (2 * part) + 1))
+      part = unit * int((extent - 1) / (parts * unit) + 1)
+    end associate
+  end function part_of
+
+  pure logical function in_place(array, plan)
+    !! Whether a tile of this array is contiguous, and in the order of the walk.
+    type(array_type), intent(in) :: array
+    type(plan_type), intent(in) :: plan
+
+    in_place = array%step == 1 .and. ((array%transposed .eqv. plan%transposed) &
+                                      .or. min(plan%length, plan%lines) == 1)
+  end function in_place
 
   pure type(tile_type) function tile_at(plan, number) result(tile)
     type(plan_type), intent(in) :: plan
@@ -123,6 +155,20 @@ contains
     tile%first_sample = merge(tile%start, tile%line, plan%transposed) + 1
     tile%samples = merge(tile%length, tile%lines, plan%transposed)
   end function tile_at
+
+  pure integer(int64) function first_entry(plan, number)
+    !! The offset of a tile in the order of the walk; past the last tile, the size.
+    type(plan_type), intent(in) :: plan
+    integer(int64), intent(in) :: number
+    type(tile_type) :: tile
+
+    if (number == 0 .or. number == plan%tiles) then
+      first_entry = merge(0_int64, plan%length * plan%lines, number == 0)
+    else
+      tile = tile_at(plan, number)
+      first_entry = tile%start + tile%line * plan%length
+    end if
+  end function first_entry
 
   subroutine sum_weights(task, total, outcome)
     !! Also checks them.

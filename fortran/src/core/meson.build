@@ -1,5 +1,6 @@
 sources += files(
   'athena_py__formula.f90',
+  'athena_py__pace.f90',
   'athena_py__status.f90',
   'athena_py__task.f90',
 )

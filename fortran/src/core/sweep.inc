@@ -1,11 +1,12 @@
   !! The loop that every pointwise loss shares: tiles, threads, domains, weights and reduction.
   use, intrinsic :: iso_c_binding, only: c_f_pointer
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
-  use athena_py__formula, only: any_real, formula_type, non_negative, positive, unit_interval, &
-    zero_or_one
+  use athena_py__formula, only: any_real, formula_type, non_negative, not_a_number, positive, &
+    unit_interval, zero_or_one
+  use athena_py__pace, only: clock
   use athena_py__status, only: stat_bad_expected, stat_bad_predicted, stat_no_memory, stat_ok
-  use athena_py__task, only: array_type, load_factors, load_labels, make_plan, max_groups, &
-    outcome_type, plan_type, task_type, tile_at, tile_size, tile_type
+  use athena_py__task, only: array_type, first_entry, in_place, load_factors, load_labels, &
+    make_plan, max_groups, outcome_type, plan_type, task_type, tile_at, tile_size, tile_type
   implicit none (type, external)
   private
   public :: sweep
@@ -38,15 +39,30 @@ contains
     type(plan_type), intent(in) :: plan
     type(outcome_type), intent(out) :: outcome
     type(outcome_type), allocatable :: parts(:)
+    real(real64) :: elements, start, work
     integer(int64) :: groups, g
+    logical :: use_threads
 
     groups = min(plan%tiles, int(max_groups, int64))
     allocate(parts(groups))
-    !$omp parallel do schedule(static)
+    elements = real(plan%length * plan%lines, real64)
+    use_threads = .true.
+    if (associated(task%pace)) call task%pace%choose(elements, use_threads)
+    start = clock()
+    work = 0
+    !$omp parallel if (use_threads) reduction(+:work)
+    work = -clock()
+    !$omp do schedule(static)
     do g = 1, groups
       call sweep_tiles(loss, task, plan, (g - 1) * plan%tiles / groups, &
                        g * plan%tiles / groups - 1, parts(g))
     end do
+    !$omp end do nowait
+    work = work + clock()
+    !$omp end parallel
+    if (use_threads .and. associated(task%pace)) then
+      call task%pace%record(elements, clock() - start, work)
+    end if
     g = findloc(parts%stat /= stat_ok, .true., dim=1)
     if (g > 0) outcome = parts(g)
     outcome%total = sum(parts%total)
@@ -65,6 +81,11 @@ contains
     integer(int64) :: number
     integer :: failed
 
+    if (plan%plain) then
+      outcome%total = plain_total(loss, task, plan, first_entry(plan, first), &
+                                  first_entry(plan, last + 1))
+      if (abs(outcome%total) <= huge(1.0_real64)) return
+    end if
     scratch => stack
     if (plan%tile_length > tile_size) then
       allocate(heap(plan%tile_length, buffers), stat=failed)
@@ -80,6 +101,41 @@ contains
     end do
     outcome = own
   end subroutine sweep_tiles
+
+  real(real64) function plain_total(loss, task, plan, start, finish) result(total)
+    !! The commonest work, in one loop. Unless the result is finite, the tiles need sweep_tile.
+    class(formula_type), intent(in) :: loss
+    type(task_type), intent(in) :: task
+    type(plan_type), intent(in) :: plan
+    integer(int64), intent(in) :: start, finish  !! Offsets from 0
+    real(wp), pointer, contiguous :: predicted(:), expected(:), gradient(:)
+    real(real64) :: part
+    integer(int64) :: at
+    integer :: n, piece
+
+    call c_f_pointer(task%predicted%address, predicted, [finish])
+    call c_f_pointer(task%expected%address, expected, [finish])
+    call c_f_pointer(task%gradient%address, gradient, [finish])
+    associate (p_domain => plan%traits%predicted_domain, y_domain => plan%traits%expected_domain, &
+               scale => real(plan%scale, wp))
+      ! Domains are checked while a piece is still in the level 1 cache, but after the formula,
+      ! whose arithmetic hides the wait for memory.
+      piece = merge(4096, 65536 / storage_size(scale), all([p_domain, y_domain] == any_real))
+      total = 0
+      do at = start + 1, finish, piece
+        n = int(min(int(piece, int64), finish - at + 1))
+        if (task%gradient%bytes == 0) then
+          call loss%sum_block(n, predicted(at:), expected(at:), scale, part)
+        else
+          call loss%sum_block(n, predicted(at:), expected(at:), scale, part, gradient(at:))
+        end if
+        total = total + part
+        if (.not. abs(total) <= huge(total)) return
+        if (.not. surely_inside(n, predicted(at:), p_domain, .false.)) total = not_a_number
+        if (.not. surely_inside(n, expected(at:), y_domain, .false.)) total = not_a_number
+      end do
+    end associate
+  end function plain_total
 
   subroutine sweep_tile(loss, task, plan, tile, room, scratch, outcome)
     class(formula_type), intent(in) :: loss
@@ -100,9 +156,9 @@ contains
     labelled = task%labels%bytes /= 0
     scale = 1
     if (weighted) then
-      call load_factors(task, tile%first_sample, tile%samples, 1 / plan%divisor, factors)
+      call load_factors(task, tile%first_sample, tile%samples, plan%scale, factors)
     else
-      scale = real(1 / plan%divisor, wp)
+      scale = real(plan%scale, wp)
     end if
 
     call load(task%predicted, plan, tile, scratch(:n, 1), predicted)
@@ -135,9 +191,9 @@ contains
     if (done) then
       call evaluate_picked(loss, tile%length, tile%lines, predicted, classes, scale, value, slope, &
                            curvature)
-    else if (labelled) then
+    else if (labelled .and. clean .and. .not. associated(curvature)) then
       call loss%evaluate_labels(tile%length, tile%lines, predicted, classes, scale, done, value, &
-                                slope, curvature)
+                                slope)
     end if
     value_length = merge(1, tile%length, done)
     if (.not. done) then
@@ -204,8 +260,9 @@ contains
     real(wp), intent(out) :: value(samples)
     real(wp), intent(out), optional :: slope(width, samples), curvature(width, samples)
     real(wp), dimension(tile_size) :: p, y, slopes, curvatures
-    integer :: s
+    integer(int64) :: s
 
+    !GCC$ novector
     do s = 1, samples
       p(s) = predicted(classes(s), s)
     end do

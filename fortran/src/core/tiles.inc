@@ -1,13 +1,5 @@
   ! Operations on one tile, for sweep.inc.
 
-  pure logical function in_place(array, plan)
-    !! Whether a tile of this array is contiguous, and in the order of the walk.
-    type(array_type), intent(in) :: array
-    type(plan_type), intent(in) :: plan
-
-    in_place = (array%transposed .eqv. plan%transposed) .or. min(plan%length, plan%lines) == 1
-  end function in_place
-
   subroutine aim(array, plan, tile, buffer, entries)
     !! Points at the tile itself where possible, and otherwise at the buffer.
     type(array_type), intent(in) :: array
@@ -140,15 +132,22 @@
     !! Zeros, but for each sample's height (by default 1) at its class.
     integer, intent(in) :: width, samples, classes(samples)
     real(wp), intent(out) :: x(width * samples)
-    real(wp), intent(in), optional :: heights(samples)
-    integer :: s
+    real(wp), intent(in), optional :: heights(samples)  !! With these, every class must be valid
+    integer(int64) :: s
 
     x = 0
-    do s = 1, samples
-      if (classes(s) == 0) cycle
-      x((s - 1) * width + classes(s)) = 1
-      if (present(heights)) x((s - 1) * width + classes(s)) = heights(s)
-    end do
+    ! A vector scatter, like a gather, is slower than single entries.
+    if (present(heights)) then
+      !GCC$ novector
+      do s = 1, samples
+        x((s - 1) * width + classes(s)) = heights(s)
+      end do
+    else
+      !GCC$ novector
+      do s = 1, samples
+        if (classes(s) > 0) x((s - 1) * width + classes(s)) = 1
+      end do
+    end if
   end subroutine one_hot
 
   pure logical function surely_inside(n, x, domain, refuse_nan)

@@ -2,9 +2,10 @@ module athena_py__class_losses
   !! Losses for two or more classes; class.inc and softmax.inc hold their formulas.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__formula, only: any_real, real_value, traits_type, unit_interval, zero_or_one
-  use athena_py__softmax32, only: softmax_cce
-  use athena_py__softmax64, only: softmax_cce
+  use athena_py__formula, only: any_real, not_a_number, real_value, traits_type, unit_interval, &
+    zero_or_one
+  use athena_py__softmax32, only: softmax_cce, softmax_cce_at_labels
+  use athena_py__softmax64, only: softmax_cce, softmax_cce_at_labels
   implicit none (type, external)
   private
 
@@ -15,6 +16,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => bce_evaluate, traits => bce_traits
     procedure :: evaluate_block32 => bce_block32, evaluate_block64 => bce_block64
+    procedure :: sum_block32 => bce_sum32, sum_block64 => bce_sum64
   end type bce_loss_type
   interface bce_loss_type
     module procedure new_bce
@@ -25,6 +27,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => cce_evaluate, traits => cce_traits
     procedure :: evaluate_block32 => cce_block32, evaluate_block64 => cce_block64
+    procedure :: sum_block32 => cce_sum32, sum_block64 => cce_sum64
     procedure :: evaluate_labels32 => cce_labels32, evaluate_labels64 => cce_labels64
   end type cce_loss_type
   interface cce_loss_type
@@ -35,6 +38,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => nll_evaluate, traits => nll_traits
     procedure :: evaluate_block32 => nll_block32, evaluate_block64 => nll_block64
+    procedure :: sum_block32 => nll_sum32, sum_block64 => nll_sum64
   end type nll_loss_type
   interface nll_loss_type
     module procedure new_nll
@@ -44,6 +48,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => kl_div_evaluate, traits => kl_div_traits
     procedure :: evaluate_block32 => kl_div_block32, evaluate_block64 => kl_div_block64
+    procedure :: sum_block32 => kl_div_sum32, sum_block64 => kl_div_sum64
   end type kl_div_loss_type
   interface kl_div_loss_type
     module procedure new_kl_div
@@ -53,6 +58,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => hinge_evaluate, traits => hinge_traits
     procedure :: evaluate_block32 => hinge_block32, evaluate_block64 => hinge_block64
+    procedure :: sum_block32 => hinge_sum32, sum_block64 => hinge_sum64
   end type hinge_loss_type
   interface hinge_loss_type
     module procedure new_hinge
@@ -65,6 +71,7 @@ module athena_py__class_losses
   contains
     procedure :: evaluate => focal_evaluate, traits => focal_traits
     procedure :: evaluate_block32 => focal_block32, evaluate_block64 => focal_block64
+    procedure :: sum_block32 => focal_sum32, sum_block64 => focal_sum64
   end type focal_loss_type
   interface focal_loss_type
     module procedure new_focal
@@ -93,7 +100,9 @@ contains
 
 #define LOSS bce
 #define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
-#define FORMULA bce(p, y, own%from_logits, hard, narrow(own%epsilon), OUTPUTS)
+#define FIRST_STAGE lesser_odds(p, own%from_logits)
+#define FORMULA bce(staged, p, y, own%from_logits, hard, narrow(own%epsilon), OUTPUTS, odds=odds)
+#define LEAVES_LOGARITHM
 #include "procedures.inc"
 
   pure type(cce_loss_type) function new_cce(from_logits, epsilon) result(loss)
@@ -115,32 +124,30 @@ contains
     traits%coupled = this%from_logits
   end function cce_traits
 
-  subroutine cce_labels32(this, width, samples, predicted, classes, scale, done, value, &
-                          slope, curvature)
+  subroutine cce_labels32(this, width, samples, predicted, classes, scale, done, value, slope)
     class(cce_loss_type), intent(in) :: this
     integer, intent(in) :: width, samples, classes(samples)
     real(real32), intent(in) :: predicted(width * samples), scale
     logical, intent(out) :: done
     real(real32), intent(inout) :: value(samples)
-    real(real32), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+    real(real32), intent(inout), optional :: slope(width * samples)
 
     done = this%from_logits
-    if (done) call softmax_cce(width, samples, predicted, scale, value, slope, curvature, &
-                               classes=classes)
+    if (done) call softmax_cce_at_labels(width, samples, predicted, classes, scale, done, value, &
+                                         slope)
   end subroutine cce_labels32
 
-  subroutine cce_labels64(this, width, samples, predicted, classes, scale, done, value, &
-                          slope, curvature)
+  subroutine cce_labels64(this, width, samples, predicted, classes, scale, done, value, slope)
     class(cce_loss_type), intent(in) :: this
     integer, intent(in) :: width, samples, classes(samples)
     real(real64), intent(in) :: predicted(width * samples), scale
     logical, intent(out) :: done
     real(real64), intent(inout) :: value(samples)
-    real(real64), intent(inout), optional :: slope(width * samples), curvature(width * samples)
+    real(real64), intent(inout), optional :: slope(width * samples)
 
     done = this%from_logits
-    if (done) call softmax_cce(width, samples, predicted, scale, value, slope, curvature, &
-                               classes=classes)
+    if (done) call softmax_cce_at_labels(width, samples, predicted, classes, scale, done, value, &
+                                         slope)
   end subroutine cce_labels64
 
 #define LOSS cce
@@ -179,7 +186,7 @@ contains
   end function kl_div_traits
 
 #define LOSS kl_div
-#define FIRST_STAGE floored_ratio(expected, predicted, narrow(own%epsilon))
+#define FIRST_STAGE floored_ratio(y, p, narrow(own%epsilon))
 #define FORMULA kl_div(staged, p, y, narrow(own%epsilon), OUTPUTS)
 #include "procedures.inc"
 
@@ -220,7 +227,8 @@ contains
 
 #define LOSS focal
 #define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
-#define FORMULA focal(own, p, y, hard, OUTPUTS)
+#define FIRST_STAGE lesser_odds(p, own%from_logits)
+#define FORMULA focal(own, staged, p, y, hard, OUTPUTS)
 #include "procedures.inc"
 
 end module athena_py__class_losses

@@ -10,6 +10,7 @@ module athena_py__deviance_losses
   contains
     procedure :: evaluate => poisson_evaluate, traits => poisson_traits
     procedure :: evaluate_block32 => poisson_block32, evaluate_block64 => poisson_block64
+    procedure :: sum_block32 => poisson_sum32, sum_block64 => poisson_sum64
   end type poisson_loss_type
   interface poisson_loss_type
     module procedure new_poisson
@@ -19,6 +20,7 @@ module athena_py__deviance_losses
   contains
     procedure :: evaluate => gamma_evaluate, traits => gamma_traits
     procedure :: evaluate_block32 => gamma_block32, evaluate_block64 => gamma_block64
+    procedure :: sum_block32 => gamma_sum32, sum_block64 => gamma_sum64
   end type gamma_loss_type
   interface gamma_loss_type
     module procedure new_gamma
@@ -29,6 +31,7 @@ module athena_py__deviance_losses
   contains
     procedure :: evaluate => tweedie_evaluate, traits => tweedie_traits
     procedure :: evaluate_block32 => tweedie_block32, evaluate_block64 => tweedie_block64
+    procedure :: sum_block32 => tweedie_sum32, sum_block64 => tweedie_sum64
   end type tweedie_loss_type
   interface tweedie_loss_type
     module procedure new_tweedie
@@ -49,7 +52,7 @@ contains
   end function poisson_traits
 
 #define LOSS poisson
-#define FIRST_STAGE predicted - ln_or_0(expected)
+#define FIRST_STAGE p - ln_or_0(y)
 #define FORMULA poisson(staged, y, OUTPUTS)
 #include "procedures.inc"
 
@@ -64,7 +67,7 @@ contains
   end function gamma_traits
 
 #define LOSS gamma
-#define FIRST_STAGE predicted - ln_or_0(expected)
+#define FIRST_STAGE p - ln_or_0(y)
 #define FORMULA gamma_deviance(staged, OUTPUTS)
 #include "procedures.inc"
 

@@ -11,6 +11,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => huber_evaluate, traits => huber_traits
     procedure :: evaluate_block32 => huber_block32, evaluate_block64 => huber_block64
+    procedure :: sum_block32 => huber_sum32, sum_block64 => huber_sum64
   end type huber_loss_type
   interface huber_loss_type
     module procedure new_huber
@@ -20,6 +21,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => mse_evaluate
     procedure :: evaluate_block32 => mse_block32, evaluate_block64 => mse_block64
+    procedure :: sum_block32 => mse_sum32, sum_block64 => mse_sum64
   end type mse_loss_type
   interface mse_loss_type
     module procedure new_mse
@@ -29,6 +31,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => mae_evaluate
     procedure :: evaluate_block32 => mae_block32, evaluate_block64 => mae_block64
+    procedure :: sum_block32 => mae_sum32, sum_block64 => mae_sum64
   end type mae_loss_type
   interface mae_loss_type
     module procedure new_mae
@@ -39,6 +42,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => smooth_l1_evaluate, traits => smooth_l1_traits
     procedure :: evaluate_block32 => smooth_l1_block32, evaluate_block64 => smooth_l1_block64
+    procedure :: sum_block32 => smooth_l1_sum32, sum_block64 => smooth_l1_sum64
   end type smooth_l1_loss_type
   interface smooth_l1_loss_type
     module procedure new_smooth_l1
@@ -49,6 +53,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => pseudo_huber_evaluate, traits => pseudo_huber_traits
     procedure :: evaluate_block32 => pseudo_huber_block32, evaluate_block64 => pseudo_huber_block64
+    procedure :: sum_block32 => pseudo_huber_sum32, sum_block64 => pseudo_huber_sum64
   end type pseudo_huber_loss_type
   interface pseudo_huber_loss_type
     module procedure new_pseudo_huber
@@ -58,6 +63,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => log_cosh_evaluate, traits => log_cosh_traits
     procedure :: evaluate_block32 => log_cosh_block32, evaluate_block64 => log_cosh_block64
+    procedure :: sum_block32 => log_cosh_sum32, sum_block64 => log_cosh_sum64
   end type log_cosh_loss_type
   interface log_cosh_loss_type
     module procedure new_log_cosh
@@ -68,6 +74,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => cauchy_evaluate, traits => cauchy_traits
     procedure :: evaluate_block32 => cauchy_block32, evaluate_block64 => cauchy_block64
+    procedure :: sum_block32 => cauchy_sum32, sum_block64 => cauchy_sum64
   end type cauchy_loss_type
   interface cauchy_loss_type
     module procedure new_cauchy
@@ -78,6 +85,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => tukey_evaluate, traits => tukey_traits
     procedure :: evaluate_block32 => tukey_block32, evaluate_block64 => tukey_block64
+    procedure :: sum_block32 => tukey_sum32, sum_block64 => tukey_sum64
   end type tukey_loss_type
   interface tukey_loss_type
     module procedure new_tukey
@@ -88,6 +96,7 @@ module athena_py__residual_losses
   contains
     procedure :: evaluate => quantile_evaluate, traits => quantile_traits
     procedure :: evaluate_block32 => quantile_block32, evaluate_block64 => quantile_block64
+    procedure :: sum_block32 => quantile_sum32, sum_block64 => quantile_sum64
   end type quantile_loss_type
   interface quantile_loss_type
     module procedure new_quantile
@@ -175,7 +184,8 @@ contains
   end function log_cosh_traits
 
 #define LOSS log_cosh
-#define FORMULA log_cosh(p - y, OUTPUTS)
+#define FIRST_STAGE near_expm1(curved_part(p - y))
+#define FORMULA log_cosh(staged, p - y, OUTPUTS)
 #include "procedures.inc"
 
   pure type(cauchy_loss_type) function new_cauchy(gamma) result(loss)

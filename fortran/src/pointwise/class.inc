@@ -12,20 +12,35 @@ pure logical function all_hard(y)
   all_hard = seen == 0
 end function all_hard
 
-elemental subroutine bce(x, y, from_logits, hard, floor, loss, slope, curvature, p, q)
+elemental real(wp) function lesser_odds(x, from_logits)
+  !! Of the less likely label, from its logit.
+  real(wp), intent(in) :: x
+  logical, intent(in) :: from_logits
+
+  lesser_odds = 0
+  if (from_logits) lesser_odds = decay(-abs(x))
+end function lesser_odds
+
+elemental subroutine bce(ratio, x, y, from_logits, hard, floor, loss, slope, curvature, p, q, odds)
+  real(wp), intent(in) :: ratio  !! From lesser_odds
   real(wp), intent(in) :: x, y, floor
   logical, intent(in) :: from_logits
   logical, intent(in) :: hard  !! y is 0 or 1, so one logarithm will do
   real(wp), intent(out) :: loss, slope, curvature
   real(wp), intent(out), optional :: p, q  !! The probability and its complement
-  real(wp) :: odds, likely, unlikely, against, complement, chosen, over_p, over_q
+  real(wp), intent(out), optional :: odds  !! If present, `loss` lacks log1p(odds)
+  real(wp) :: likely, unlikely, against, complement, chosen, miss, over_p, over_q
 
   if (from_logits) then
-    odds = decay(-abs(x))
-    likely = 1 / (1 + odds)
-    unlikely = odds * likely
+    likely = 1 / (1 + ratio)
+    unlikely = ratio * likely
     against = merge(1 - y, y, x >= 0)  ! The target's share on the unlikely side
-    loss = log1p(odds) + zero_wins(against, abs(x))
+    loss = zero_wins(against, abs(x))
+    if (present(odds)) then
+      odds = ratio
+    else
+      loss = loss + log1p(ratio)
+    end if
     slope = merge(against - unlikely, unlikely - against, x >= 0)
     curvature = likely * unlikely
     if (present(p)) p = merge(likely, unlikely, x >= 0)
@@ -37,7 +52,13 @@ elemental subroutine bce(x, y, from_logits, hard, floor, loss, slope, curvature,
   if (hard) then
     chosen = at_least(merge(x, complement, y == 1), floor)
     over_p = 1 / chosen
-    loss = 0 - ln_near(chosen, merge(x - 1, -x, y == 1))
+    miss = merge(1 - floor, merge(complement, x, y == 1), chosen == floor)
+    if (present(odds)) then
+      odds = miss * over_p
+      loss = 0
+    else
+      loss = 0 - ln_near(chosen, -miss)
+    end if
     slope = (1 - 2 * y) * over_p
     curvature = over_p * over_p
   else
@@ -46,20 +67,22 @@ elemental subroutine bce(x, y, from_logits, hard, floor, loss, slope, curvature,
     loss = (y - 1) * ln_near(at_least(complement, floor), -x) - y * ln(at_least(x, floor))
     slope = (1 - y) * over_q - y * over_p
     curvature = (1 - y) * over_q * over_q + y * over_p * over_p
+    if (present(odds)) odds = 0
   end if
   if (present(p)) p = x
   if (present(q)) q = complement
 end subroutine bce
 
-elemental subroutine focal(this, x, y, hard, loss, slope, curvature)
+elemental subroutine focal(this, ratio, x, y, hard, loss, slope, curvature)
   !! BCE times miss**gamma, where miss is the probability of the wrong label (Lin et al., 2017).
   type(focal_loss_type), intent(in) :: this
-  real(wp), intent(in) :: x, y
+  real(wp), intent(in) :: ratio, x, y
   logical, intent(in) :: hard
   real(wp), intent(out) :: loss, slope, curvature
   real(wp) :: gamma, ce, ce_slope, ce_curvature, p, q, miss, factor, rate, bend
 
-  call bce(x, y, this%from_logits, hard, narrow(this%epsilon), ce, ce_slope, ce_curvature, p, q)
+  call bce(ratio, x, y, this%from_logits, hard, narrow(this%epsilon), ce, ce_slope, &
+           ce_curvature, p, q)
   gamma = real(this%gamma, wp)
   miss = at_least(y * q + (1 - y) * p, tiny(p))
   if (this%gamma == 2) then

@@ -1,4 +1,12 @@
-shared_includes = files('procedures.inc', 'block.inc', 'loops.inc', 'numerics.inc')
+shared_includes = files(
+  'procedures.inc',
+  'block.inc',
+  'block_loops.inc',
+  'sum.inc',
+  'sum_loops.inc',
+  'formula.inc',
+  'numerics.inc',
+)
 templates += [
   [files('athena_py__residual_losses.F90'), shared_includes + files('residual.inc')],
   [files('athena_py__class_losses.F90'), shared_includes + files('class.inc')],

@@ -106,13 +106,29 @@ elemental real(wp) function two_to(power)
   two_to = transfer(shiftl(transfer(power + biased, 0_ip), point), power)
 end function two_to
 
-elemental real(wp) function decay(x)
-  !! exp(x) for x <= 0. Results below tiny(x) may be flushed to zero.
+elemental real(wp) function near_exp(x)
+  !! exp(x), where that neither overflows nor is far below tiny(x).
   real(wp), intent(in) :: x
   real(wp) :: power, r, tail
 
-  call split_exp(at_least(x, (1 - maxexponent(x)) * log(2.0_wp)), power, r, tail)
-  decay = two_to(power) * (1 + (r + tail))
+  call split_exp(x, power, r, tail)
+  near_exp = two_to(power) * (1 + (r + tail))
+end function near_exp
+
+elemental real(wp) function near_expm1(x)
+  !! exp(x) - 1, in the range of near_exp.
+  real(wp), intent(in) :: x
+  real(wp) :: power, r, tail
+
+  call split_exp(x, power, r, tail)
+  near_expm1 = two_to(power) * (r + tail) + (two_to(power) - 1)
+end function near_expm1
+
+elemental real(wp) function decay(x)
+  !! exp(x) for x <= 0. Results below tiny(x) may be flushed to zero.
+  real(wp), intent(in) :: x
+
+  decay = near_exp(at_least(x, (1 - maxexponent(x)) * log(2.0_wp)))
 end function decay
 
 elemental subroutine scaled_exp(factor, x, grown, gain, excess)

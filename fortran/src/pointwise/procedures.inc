@@ -1,11 +1,12 @@
-  ! Makes a loss's three evaluating procedures from its formula. The includer defines:
+  ! Makes a loss's evaluating procedures from its formula. The includer defines:
   !   FORMULAS       the file that holds the formula
   !   LOSS           the loss's name
   !   FORMULA        the call, which takes p, y and the loss `own`, and fills OUTPUTS
   ! and where it needs them:
-  !   FIRST_STAGE    an array of which FORMULA gets an entry as `staged`. Two short loops run up
+  !   FIRST_STAGE    a function of p and y that FORMULA gets as `staged`. Two short loops run up
   !                  to twice as fast as one whose operations all wait for each other.
   !   HARD_LABELS    whether FORMULA's `hard` is true for this block
+  !   LEAVES_LOGARITHM  if FORMULA, given `odds`, leaves log1p(odds) out of its loss
   !   SOFTMAX        whether to use softmax.inc instead
 
 #define OUTPUTS loss, slope, curvature
@@ -28,6 +29,17 @@
     integer, parameter :: wp = real64
 #include "block.inc"
   end subroutine LOSS/**/_block64
+
+  subroutine LOSS/**/_sum32(this, n, predicted, expected, scale, total, slope)
+    integer, parameter :: wp = real32
+#include "sum.inc"
+  end subroutine LOSS/**/_sum32
+
+  subroutine LOSS/**/_sum64(this, n, predicted, expected, scale, total, slope)
+    integer, parameter :: wp = real64
+#include "sum.inc"
+  end subroutine LOSS/**/_sum64
+#undef LEAVES_LOGARITHM
 #undef SOFTMAX
 #undef FIRST_STAGE
 #undef LOSS

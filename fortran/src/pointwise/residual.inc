@@ -48,19 +48,24 @@ elemental subroutine pseudo_huber(r, gamma, loss, slope, curvature)
   curvature = merge(((1 + root) * inverse)**3, 0.0_wp, abs(u) < far)
 end subroutine pseudo_huber
 
-elemental subroutine log_cosh(r, loss, slope, curvature)
+elemental real(wp) function curved_part(r)
+  !! Of abs(r). Log-cosh is linear beyond 40, to rounding, and exp(2 * 40) fits in real32.
+  real(wp), intent(in) :: r
+
+  curved_part = merge(40.0_wp, abs(r), abs(r) > 40)
+end function curved_part
+
+elemental subroutine log_cosh(gain, r, loss, slope, curvature)
+  real(wp), intent(in) :: gain  !! exp(a) - 1
   real(wp), intent(in) :: r
   real(wp), intent(out) :: loss, slope, curvature
-  real(wp), parameter :: far = 40  ! Linear beyond this, to rounding; exp(2 far) fits in real32
-  real(wp) :: a, power, small, tail, gain, square
+  real(wp) :: a, square
 
-  a = merge(far, abs(r), abs(r) > far)
-  call split_exp(a, power, small, tail)
-  gain = two_to(power) * (small + tail) + (two_to(power) - 1)  ! exp(a) - 1
+  a = curved_part(r)
   square = gain * (2 + gain)  ! exp(2 a) - 1
   loss = log1p(gain * gain / (2 + 2 * gain)) + (abs(r) - a)
   slope = sign(square / (2 + square), r)
-  curvature = merge((2 * (1 + gain) / (2 + square))**2, 0.0_wp, a < far)
+  curvature = merge((2 * (1 + gain) / (2 + square))**2, 0.0_wp, a == abs(r))
 end subroutine log_cosh
 
 elemental subroutine cauchy(r, gamma, loss, slope, curvature)

@@ -1,0 +1,57 @@
+    ! Each run of elements is added to the last, entry by entry. Unlike a sum in one variable, that
+    ! vectorises without leave to reorder, and no addition waits for the one before. After a few
+    ! runs in real32, the sums go on in real64.
+    block
+      integer, parameter :: q = 1024 / storage_size(1.0_wp), run = 4 * q
+      integer, parameter :: span = run * merge(4, 64, wp == real32)
+      real(wp) :: sums(run), staged(run), term, first, second
+      real(real64) :: totals(q)
+      integer(int64) :: start, at, i, m
+#ifdef LEAVES_LOGARITHM
+      ! One logarithm serves a whole product. `gains` is that less 1, to keep a small loss's digits.
+      real(wp) :: gains(run), odds
+#define ODDS , odds
+#define ADD sums(i) = sums(i) + term; gains(i) = gains(i) + odds * (1 + gains(i))
+
+      gains = 0
+#else
+#define ODDS
+#define ADD sums(i) = sums(i) + term
+#endif
+      totals = 0
+      do start = 0, n - 1, span
+        sums = 0
+        do at = start, min(start + span, int(n, int64)) - 1, run
+          m = min(int(run, int64), n - at)
+#ifdef FIRST_STAGE
+          do i = 1, m
+            staged(i) = first_stage(predicted(at + i), expected(at + i))
+          end do
+#endif
+          if (present(slope)) then
+            do i = 1, m
+              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
+                           second ODDS)
+              ADD
+              slope(at + i) = scale * first
+            end do
+          else
+            do i = 1, m
+              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
+                           second ODDS)
+              ADD
+            end do
+          end if
+        end do
+        totals = totals + ((sums(:q) + sums(q + 1:2 * q)) &
+                           + (sums(2 * q + 1:3 * q) + sums(3 * q + 1:)))
+      end do
+#ifdef LEAVES_LOGARITHM
+      sums(:2 * q) = log1p(gains(:2 * q) + gains(2 * q + 1:) * (1 + gains(:2 * q)))
+      totals = totals + (sums(:q) + sums(q + 1:2 * q))
+#endif
+      if (q > 16) totals(:16) = totals(:16) + totals(q - 15:)
+      total = sum((totals(1:4) + totals(5:8)) + (totals(9:12) + totals(13:16)))
+    end block
+#undef ODDS
+#undef ADD
