@@ -117,8 +117,9 @@ contains
     end associate
     if (outcome%stat /= stat_ok) return
     plan%scale = 1 / plan%divisor
-    plan%plain = task%weights%bytes + task%labels%bytes + task%values%bytes + task%hessian%bytes &
-                 == 0 .and. in_place(task%predicted, plan) .and. in_place(task%expected, plan) &
+    plan%plain = task%weights%bytes + task%values%bytes + task%hessian%bytes == 0 &
+                 .and. in_place(task%predicted, plan) &
+                 .and. (task%expected%bytes == 0 .or. in_place(task%expected, plan)) &
                  .and. (task%gradient%bytes == 0 .or. in_place(task%gradient, plan))
   end subroutine make_plan
 

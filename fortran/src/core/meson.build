@@ -6,6 +6,6 @@ sources += files(
 )
 templates += [
   [files('athena_py__base_loss.F90'), files('compute.inc')],
-  [files('athena_py__sweep32.F90'), files('sweep.inc', 'tiles.inc')],
-  [files('athena_py__sweep64.F90'), files('sweep.inc', 'tiles.inc')],
+  [files('athena_py__sweep32.F90'), files('sweep.inc', 'plain.inc', 'tiles.inc')],
+  [files('athena_py__sweep64.F90'), files('sweep.inc', 'plain.inc', 'tiles.inc')],
 ]

@@ -82,8 +82,13 @@ contains
     integer :: failed
 
     if (plan%plain) then
-      outcome%total = plain_total(loss, task, plan, first_entry(plan, first), &
-                                  first_entry(plan, last + 1))
+      associate (start => first_entry(plan, first), finish => first_entry(plan, last + 1))
+        if (task%labels%bytes == 0) then
+          outcome%total = plain_total(loss, task, plan, start, finish)
+        else
+          outcome%total = labelled_total(loss, task, plan, start, finish)
+        end if
+      end associate
       if (abs(outcome%total) <= huge(1.0_real64)) return
     end if
     scratch => stack
@@ -101,41 +106,6 @@ contains
     end do
     outcome = own
   end subroutine sweep_tiles
-
-  real(real64) function plain_total(loss, task, plan, start, finish) result(total)
-    !! The commonest work, in one loop. Unless the result is finite, the tiles need sweep_tile.
-    class(formula_type), intent(in) :: loss
-    type(task_type), intent(in) :: task
-    type(plan_type), intent(in) :: plan
-    integer(int64), intent(in) :: start, finish  !! Offsets from 0
-    real(wp), pointer, contiguous :: predicted(:), expected(:), gradient(:)
-    real(real64) :: part
-    integer(int64) :: at
-    integer :: n, piece
-
-    call c_f_pointer(task%predicted%address, predicted, [finish])
-    call c_f_pointer(task%expected%address, expected, [finish])
-    call c_f_pointer(task%gradient%address, gradient, [finish])
-    associate (p_domain => plan%traits%predicted_domain, y_domain => plan%traits%expected_domain, &
-               scale => real(plan%scale, wp))
-      ! Domains are checked while a piece is still in the level 1 cache, but after the formula,
-      ! whose arithmetic hides the wait for memory.
-      piece = merge(4096, 65536 / storage_size(scale), all([p_domain, y_domain] == any_real))
-      total = 0
-      do at = start + 1, finish, piece
-        n = int(min(int(piece, int64), finish - at + 1))
-        if (task%gradient%bytes == 0) then
-          call loss%sum_block(n, predicted(at:), expected(at:), scale, part)
-        else
-          call loss%sum_block(n, predicted(at:), expected(at:), scale, part, gradient(at:))
-        end if
-        total = total + part
-        if (.not. abs(total) <= huge(total)) return
-        if (.not. surely_inside(n, predicted(at:), p_domain, .false.)) total = not_a_number
-        if (.not. surely_inside(n, expected(at:), y_domain, .false.)) total = not_a_number
-      end do
-    end associate
-  end function plain_total
 
   subroutine sweep_tile(loss, task, plan, tile, room, scratch, outcome)
     class(formula_type), intent(in) :: loss
@@ -197,7 +167,13 @@ contains
     end if
     value_length = merge(1, tile%length, done)
     if (.not. done) then
-      if (labelled) call one_hot(tile%length, tile%lines, classes, expected)
+      if (labelled) then
+        ! A sample whose label is no class has weight zero, so any target will do for it.
+        expected = 0
+        value(:tile%lines) = 1
+        classes(:tile%lines) = max(1, classes(:tile%lines))
+        call place(tile%length, tile%lines, classes, value, expected)
+      end if
       call loss%evaluate_block(n, tile%length, predicted, expected, scale, value, slope, curvature)
     end if
 
@@ -258,22 +234,23 @@ contains
     integer, intent(in) :: width, samples, classes(samples)
     real(wp), intent(in) :: predicted(width, samples), scale
     real(wp), intent(out) :: value(samples)
-    real(wp), intent(out), optional :: slope(width, samples), curvature(width, samples)
+    real(wp), intent(out), optional :: slope(width * samples), curvature(width * samples)
     real(wp), dimension(tile_size) :: p, y, slopes, curvatures
-    integer(int64) :: s
 
-    !GCC$ novector
-    do s = 1, samples
-      p(s) = predicted(classes(s), s)
-    end do
+    call pick(width, samples, classes, predicted, p)
     y(:samples) = 1
     if (present(curvature)) then
       call loss%evaluate_block(samples, 1, p, y, scale, value, slopes, curvatures)
-      call one_hot(width, samples, classes, curvature, curvatures)
+      curvature = 0
+      call place(width, samples, classes, curvatures, curvature)
     else
       call loss%evaluate_block(samples, 1, p, y, scale, value, slopes)
     end if
-    if (present(slope)) call one_hot(width, samples, classes, slope, slopes)
+    if (.not. present(slope)) return
+    slope = 0
+    call place(width, samples, classes, slopes, slope)
   end subroutine evaluate_picked
+
+#include "plain.inc"
 
 #include "tiles.inc"

@@ -128,27 +128,31 @@
     times = real(merge(factor * x, 0.0_real64, factor /= 0), wp)
   end function times
 
-  pure subroutine one_hot(width, samples, classes, x, heights)
-    !! Zeros, but for each sample's height (by default 1) at its class.
+  pure subroutine pick(width, samples, classes, x, picked)
+    !! Each sample's entry at its class. A vector gather or scatter would be slower.
     integer, intent(in) :: width, samples, classes(samples)
-    real(wp), intent(out) :: x(width * samples)
-    real(wp), intent(in), optional :: heights(samples)  !! With these, every class must be valid
+    real(wp), intent(in) :: x(width, samples)
+    real(wp), intent(out) :: picked(samples)
     integer(int64) :: s
 
-    x = 0
-    ! A vector scatter, like a gather, is slower than single entries.
-    if (present(heights)) then
-      !GCC$ novector
-      do s = 1, samples
-        x((s - 1) * width + classes(s)) = heights(s)
-      end do
-    else
-      !GCC$ novector
-      do s = 1, samples
-        if (classes(s) > 0) x((s - 1) * width + classes(s)) = 1
-      end do
-    end if
-  end subroutine one_hot
+    !GCC$ novector
+    do s = 1, samples
+      picked(s) = x(classes(s), s)
+    end do
+  end subroutine pick
+
+  pure subroutine place(width, samples, classes, entries, x)
+    !! The reverse of `pick`.
+    integer, intent(in) :: width, samples, classes(samples)
+    real(wp), intent(in) :: entries(samples)
+    real(wp), intent(inout) :: x(width, samples)
+    integer(int64) :: s
+
+    !GCC$ novector
+    do s = 1, samples
+      x(classes(s), s) = entries(s)
+    end do
+  end subroutine place
 
   pure logical function surely_inside(n, x, domain, refuse_nan)
     !! A quick test by sign bits. It may also fail for what `outside` allows, such as NaN or -0.

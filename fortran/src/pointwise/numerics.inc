@@ -24,7 +24,7 @@ elemental real(wp) function zero_wins(factor, x)
   !! factor * x, where zero times infinity is zero.
   real(wp), intent(in) :: factor, x
 
-  zero_wins = factor * merge(clip(x, huge(x)), x, factor == 0)
+  zero_wins = factor * merge(0.0_wp, x, factor == 0 .and. abs(x) > huge(x))
 end function zero_wins
 
 ! The logarithm and exponential are spelled out, not called: inlined, they vectorise on every
