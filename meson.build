@@ -27,6 +27,7 @@ tuning_args = fortran.get_supported_arguments(
   '--param=max-average-unrolled-insns=600',
   '-fschedule-insns',
   '-fsched-pressure',
+  '-fno-loop-unroll-and-jam',
   # Clearing or copying a small array by `rep` takes longer than the C library's vector loop.
   '-mstringop-strategy=libcall',
   # Local arrays are never static, so that threads may call the library at once.

@@ -7,7 +7,12 @@ hwcaps = {'avx2': 'x86-64-v3', 'avx512': 'x86-64-v4'}
 foreach isa, args : isa_args
   if not is_variable('athena_py_lib')
     athena_py_lib = library(
-      'athena_py', sources, fortran_args: args, dependencies: openmp, install: true,
+      'athena_py',
+      sources,
+      fortran_args: args,
+      link_whole: prefetch,
+      dependencies: openmp,
+      install: true,
     )
   elif host_machine.system() == 'linux' and get_option('default_library') != 'static'
     folder = libdir / 'glibc-hwcaps' / hwcaps[isa]
@@ -15,6 +20,7 @@ foreach isa, args : isa_args
       f'athena_py_@isa@',
       sources,
       fortran_args: args,
+      link_whole: prefetch,
       link_args: '-Wl,-soname,libathena_py.so',
       dependencies: openmp,
       install: true,

@@ -2,9 +2,11 @@ module athena_py__design
   !! A design matrix, read in place a tile of rows at a time, whatever its layout and precision.
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  use athena_py__prefetch, only: prefetch_beyond
   implicit none (type, external)
   private
-  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column
+  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column, fetch, &
+    fetch_step, is_large
 
   integer, parameter, public :: lanes = 8  !! A tile's width is a multiple of this
   integer, parameter, public :: row_block = 4  !! And its height of this
@@ -27,7 +29,9 @@ module athena_py__design
     logical :: plain = .false.  !! Every centre is 0 and every factor 1
     integer :: features = 0, width = 0, padded = 0
     integer(int64) :: rows = 0, entries = 0, last_column = 0
-    logical :: whole_rows = .false.  !! Each row's features are many, and adjacent in memory
+    logical :: by_columns = .false.  !! Each column is together in memory
+    logical :: adjacent = .false.  !! Each row's features are together in memory
+    logical :: whole_rows = .false.  !! And they are many
     integer, allocatable :: runs(:)  !! Features that start `lanes` adjacent columns
     integer, allocatable :: singles(:)  !! Features in no run
   end type design_type
@@ -37,11 +41,10 @@ module athena_py__design
     real(real64), pointer, contiguous :: z(:, :) => null()  !! Dense rows, as (padded, rows)
     real(real64), pointer, contiguous :: products(:, :) => null()
       !! Of whole rows with the coefficients that they were loaded with, summed in each lane
-    logical :: by_columns = .false.  !! Then z is (rows, width), and `predictor` is for `products`
-    real(real64), pointer, contiguous :: predictor(:) => null()
-    logical :: may_borrow = .false.  !! Nobody will write to the rows, or square them
-    real(real64), pointer, contiguous :: borrowed(:, :) => null()
-      !! If associated, the rows where they lie, instead of z. A vector may run into the next row.
+    type(view_type) :: borrowed = view_type(0, 0, 0, 0, 0)
+      !! Unless absent, the rows where they lie, instead of z
+    integer(int64) :: address = 0, row_bytes = 0  !! Where the rows lie, if `fetch` is to help
+    integer(int64) :: fetched = 0, end_of_part = 0
     integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
     real(real64), pointer, contiguous :: values(:) => null()
     integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
@@ -96,14 +99,15 @@ contains
     end do
     design%runs = runs(:run_count)
     design%singles = singles(:single_count)
-    design%whole_rows = design%features >= 3 * lanes .and. all(design%parts%column_step == 1) &
-                        .and. all(design%columns(2:) == design%columns(:design%features - 1) + 1)
+    design%adjacent = design%features > 0 .and. all(design%parts%column_step == 1) &
+                      .and. all(design%columns(2:) == design%columns(:design%features - 1) + 1)
+    design%by_columns = design%features > 0 .and. all(design%parts%row_step == 1)
+    design%whole_rows = design%adjacent .and. design%features >= 3 * lanes
   end subroutine describe
 
-  subroutine make_tile(design, height, vectors_only, tile)
+  subroutine make_tile(design, height, tile)
     type(design_type), intent(in) :: design
     integer, intent(in) :: height
-    logical, intent(in) :: vectors_only  !! One output and no Gram matrix, so either order will do
     type(tile_type), intent(out), target :: tile
     integer :: skip
 
@@ -114,12 +118,6 @@ contains
       skip = misalignment(tile%value_store)
       tile%z(1:design%padded, 1:height) => tile%value_store(skip + 1:)
       tile%products(1:lanes, 1:height) => tile%value_store(skip + size(tile%z) + 1:)
-      tile%by_columns = vectors_only .and. design%features > 0 &
-                        .and. all(design%parts%row_step == 1)
-      if (tile%by_columns) then
-        tile%predictor => tile%value_store(skip + size(tile%z) + 1:)
-        tile%z(1:height, 1:design%width) => tile%value_store(skip + 1:)
-      end if
     end if
   end subroutine make_tile
 
@@ -131,12 +129,13 @@ contains
     misalignment = int(modulo(-transfer(c_loc(store), 0_int64), 64_int64) / 8)
   end function misalignment
 
-  subroutine load_tile(design, first, rows, coef, tile)
+  subroutine load_tile(design, first, rows, coef, may_borrow, tile)
     !! A tile must be given its rows in rising order.
     type(design_type), intent(in) :: design
     integer(int64), intent(in) :: first  !! From 0
     integer, intent(in) :: rows
     real(real64), intent(in) :: coef(design%padded)
+    logical, intent(in) :: may_borrow  !! Nobody will write to the rows, or square them
     type(tile_type), intent(inout), target :: tile
     integer(int64) :: row
     integer :: done, m
@@ -147,7 +146,7 @@ contains
       return
     end if
     done = 0
-    nullify(tile%borrowed)
+    tile%borrowed%bytes = 0
     do while (done < rows)
       associate (part => design%parts(tile%part))
         row = first + done - tile%rows_before
@@ -157,16 +156,22 @@ contains
           cycle
         end if
         m = int(min(int(rows - done, int64), part%rows - row))
-        if (tile%may_borrow .and. part%bytes == 8 .and. part%row_step >= design%features &
-            .and. row + rows + 1 < part%rows .and. done == 0 .and. mod(rows, row_block) == 0) then
-          call c_f_pointer(transfer(part%address + 8 * (row * part%row_step + design%columns(1)), &
-                                    c_null_ptr), tile%borrowed, [part%row_step, rows + 1_int64])
-          call multiply_in_place(design, part%row_step, rows, tile%borrowed, coef, tile%products)
-        else if (tile%by_columns .and. part%bytes == 4) then
-          call load_columns32(design, part, row, m, done, coef, tile%z, tile%predictor)
-        else if (tile%by_columns) then
-          call load_columns64(design, part, row, m, done, coef, tile%z, tile%predictor)
-        else if (part%bytes == 4) then
+        if (done == 0) call start_fetching(design, part, row, tile)
+        if (may_borrow .and. m == rows) then
+          if (design%by_columns .or. design%adjacent .and. design%plain &
+              .and. mod(rows, row_block) == 0 .and. design%features * part%bytes >= 64) then
+            tile%borrowed = part
+            tile%borrowed%address = transfer(address_of(part, row), row)
+            if (design%by_columns) return
+            tile%borrowed%address = tile%borrowed%address + part%bytes * design%columns(1)
+            return
+          end if
+        end if
+        if (tile%row_bytes > 0) then
+          m = min(m, fetch_step(tile))
+          call fetch(tile, done + m)
+        end if
+        if (part%bytes == 4) then
           call load_dense32(design, part, row, m, coef, tile%z(:, done + 1:), &
                             tile%products(:, done + 1:))
         else
@@ -176,40 +181,52 @@ contains
         done = done + m
       end associate
     end do
-    if (.not. tile%by_columns) tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
+    tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
   end subroutine load_tile
 
-  subroutine multiply_in_place(design, row_step, rows, x, coef, products)
-    !! With no copy to make, the loop is short enough to keep many cache lines in flight.
-    type(design_type), intent(in) :: design
-    integer(int64), value :: row_step
-    integer, intent(in) :: rows
-    real(real64), intent(in) :: x(row_step * (rows + 1)), coef(design%padded)
-    real(real64), intent(out) :: products(lanes, rows)
-    real(real64) :: sums(lanes), first(lanes), last(lanes)
-    integer(int64) :: whole, left, at, i, j, k
+  pure logical function is_large(view)
+    !! Too large to be waiting in a core's own caches.
+    type(view_type), intent(in) :: view
 
-    left = mod(design%features, lanes)
-    whole = design%features - left
-    first = 0
-    if (design%intercept) first(1) = coef(design%width)
-    last = 0
-    last(:left) = coef(whole + 1:whole + left)
-    do i = 1, rows
-      at = (i - 1) * row_step
-      sums = first
-      do j = 0, whole - 1, lanes
-        !GCC$ unroll 1
-        do k = 1, lanes
-          sums(k) = sums(k) + x(at + j + k) * coef(j + k)
-        end do
-      end do
-      !GCC$ unroll 1
-      do k = 1, lanes
-        products(k, i) = sums(k) + merge(x(at + whole + k) * last(k), 0.0_real64, k <= left)
-      end do
-    end do
-  end subroutine multiply_in_place
+    is_large = view%rows * view%row_step * view%bytes >= 2**21
+  end function is_large
+
+  subroutine start_fetching(design, part, row, tile)
+    type(design_type), intent(in) :: design
+    type(view_type), intent(in) :: part
+    integer(int64), intent(in) :: row
+    type(tile_type), intent(inout) :: tile
+
+    tile%row_bytes = 0
+    if (part%column_step /= 1 .or. part%row_step > 2 * design%padded) return
+    if (.not. is_large(part)) return
+    tile%address = transfer(address_of(part, row), row)
+    tile%row_bytes = part%row_step * part%bytes
+    tile%end_of_part = transfer(address_of(part, part%rows - 1), row)
+    tile%fetched = max(tile%address, min(tile%fetched, tile%address + tile%rows * tile%row_bytes))
+  end subroutine start_fetching
+
+  pure integer function fetch_step(tile)
+    !! The rows to work on between calls of `fetch`.
+    type(tile_type), intent(in) :: tile
+
+    fetch_step = tile%rows + row_block
+    if (tile%row_bytes > 0) fetch_step = row_block * int(1 + 256 / tile%row_bytes)
+  end function fetch_step
+
+  subroutine fetch(tile, progress)
+    !! Keeps memory busy all the time. A tile is gone through twice, for its predictors and for its
+    !! sums, so each time it asks for half a tile's worth of what lies ahead.
+    type(tile_type), intent(inout) :: tile
+    integer, intent(in) :: progress  !! Rows, counted on through the second time
+    integer(int64) :: last
+
+    if (tile%row_bytes == 0) return
+    last = min(tile%address + tile%row_bytes * (tile%rows + progress) / 2, tile%end_of_part)
+    if (last <= tile%fetched) return
+    call prefetch_beyond(tile%fetched, last)
+    tile%fetched = last
+  end subroutine fetch
 
   subroutine load_dense32(design, part, first, rows, coef, z, products)
     use, intrinsic :: iso_fortran_env, only: wp => real32
@@ -220,16 +237,6 @@ contains
     use, intrinsic :: iso_fortran_env, only: wp => real64
 #include "load_dense.inc"
   end subroutine load_dense64
-
-  subroutine load_columns32(design, part, first, rows, done, coef, z, predictor)
-    use, intrinsic :: iso_fortran_env, only: wp => real32
-#include "load_columns.inc"
-  end subroutine load_columns32
-
-  subroutine load_columns64(design, part, first, rows, done, coef, z, predictor)
-    use, intrinsic :: iso_fortran_env, only: wp => real64
-#include "load_columns.inc"
-  end subroutine load_columns64
 
   subroutine load_sparse(design, first, tile)
     !! Points at the matrix itself where no conversion is needed.
@@ -297,6 +304,11 @@ contains
     at = column * view%column_step + 1
     step = view%row_step
     last = size(values, kind=int64) - 1
+    if (step == 1 .and. view%rows > 2**15) then
+      associate (start => view%address + (first + at - 1) * view%bytes)
+        call prefetch_beyond(start, start + last * view%bytes + 1)
+      end associate
+    end if
     if (view%bytes == 8 .and. step == 1) then
       call c_f_pointer(address_of(view, first), long, [at + last])
       call copy(last + 1, long(at:), values)

@@ -1,8 +1,8 @@
 module athena_py__linear_pass
   !! One pass over a design: the linear predictor, its loss, and all the sums that a step needs.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__design, only: design_type, load_column, load_tile, make_tile, row_block, &
-    tile_type, view_type
+  use athena_py__design, only: design_type, is_large, load_column, load_tile, make_tile, &
+    row_block, tile_type, view_type
   use athena_py__formula, only: formula_type
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, max_height, multiply
   !$ use omp_lib, only: omp_get_max_threads
@@ -105,12 +105,12 @@ contains
       integer :: height, m, k
 
       height = tile_height(design, .false.)
-      call make_tile(design, height, size(padded_coef, 2) == 1, tile)
+      call make_tile(design, height, tile)
       do first = start, finish - 1, height
         m = int(min(int(height, int64), finish - first))
-        call load_tile(design, first, m, padded_coef(:, 1), tile)
+        call load_tile(design, first, m, padded_coef(:, 1), .true., tile)
         do k = 1, size(padded_coef, 2)
-          call multiply(design, tile, padded_coef, k, column)
+          call multiply(design, tile, padded_coef(:, k), k == 1, column)
           predictor(k, first + 1:first + m) = column(:m)
         end do
       end do
@@ -139,11 +139,15 @@ contains
     !! Few enough rows to stay in the fastest cache, unless a matrix or a column needs a longer run.
     type(design_type), intent(in) :: design
     logical, intent(in) :: square
+    integer :: bytes, unit
 
     tile_height = max_height
     if (design%sparse .or. design%rows == 0) return
-    tile_height = row_block * max(1, merge(224, 448, design%plain) / design%padded)
-    if (design%padded <= 24) tile_height = 3072 / design%padded - mod(3072 / design%padded, 16)
+    ! From memory, a tile shares that cache with the rows that are on their way.
+    bytes = merge(12288, 24576, is_large(design%parts(1)) .and. design%padded > 24)
+    tile_height = bytes / (design%padded * int(design%parts(1)%bytes))
+    unit = merge(16, row_block, tile_height > 64)
+    tile_height = max(row_block, tile_height - mod(tile_height, unit))
     if (design%parts(1)%column_step > 1) then
       tile_height = max(tile_height, 16 * max(4, 2048 / design%padded))
     end if
@@ -166,9 +170,7 @@ contains
     integer :: height
 
     height = tile_height(design, is_square(pass))
-    call make_tile(design, height, pass%outputs == 1 .and. .not. is_square(pass), tile)
-    tile%may_borrow = design%plain .and. design%whole_rows .and. pass%outputs == 1 &
-                      .and. pass%matrix == no_matrix .and. pass%weights%bytes == 0
+    call make_tile(design, height, tile)
     associate (padded => design%padded, outputs => pass%outputs)
       allocate(scratch(max_height, outputs, merge(10, 5, outputs > 1)))
       allocate(sums%gradient(padded, outputs + merge(1, 0, pass%drift)))
@@ -214,7 +216,7 @@ contains
       sums%matrix = 0
       do first = start, finish - 1, height
         call load_tile(design, first, int(min(int(height, int64), finish - first)), coef(:, 1), &
-                       tile)
+                       pass%matrix == no_matrix, tile)
         call sum_tile(design, pass, tile, first, coef, scratch, sums, per_row)
       end do
     end subroutine sum_rows
@@ -243,6 +245,7 @@ contains
         weights(:m) = weights(:m) * pass%weight_factor
         do i = 1, merge(m, 0, count(weights(:m) == 0) > 0)
           if (weights(i) /= 0) cycle
+          if (tile%borrowed%bytes /= 0) call load_tile(design, first, m, coef(:, 1), .false., tile)
           call clear_row(design, tile, i)
           scratch(i, :, :5) = 0
         end do
@@ -297,7 +300,7 @@ contains
     !! Fills planes 1 to 5 with the loss's two arguments, value, slope and curvature.
     type(design_type), intent(in) :: design
     type(pass_type), intent(in) :: pass
-    type(tile_type), intent(in) :: tile
+    type(tile_type), intent(inout) :: tile
     integer(int64), intent(in) :: first
     real(real64), intent(in), contiguous :: coef(:, :)
     real(real64), intent(inout), contiguous :: scratch(:, :, :)
@@ -306,7 +309,7 @@ contains
     m = tile%rows
     do k = pass%outputs, 1, -1
       if (pass%targets%bytes == 0) exit
-      call multiply(design, tile, coef, k, scratch(:, k, 1))
+      call multiply(design, tile, coef(:, k), k == 1, scratch(:, k, 1))
       call load_column(pass%targets, first, merge(0, k - 1, pass%labelled), scratch(:m, k, 2))
       if (pass%labelled) scratch(:m, k, 2) = merge(1, 0, scratch(:m, k, 2) == k - 1)
     end do

@@ -12,9 +12,6 @@
 
     call c_f_pointer(address_of(part, first), x, &
                      [(rows - 1) * part%row_step + design%last_column * part%column_step + 1])
-    if (part%column_step == 1 .and. .not. (design%plain .and. size(z) <= 1024)) then
-      if (part%row_step <= 2 * design%padded) call fetch(x)
-    end if
     if (design%whole_rows) then
       call copy_rows(x(design%columns(1) + 1:), part%row_step, design%centre, design%factor, &
                      int(design%features, int64), design%plain)
@@ -24,20 +21,6 @@
     end if
 
   contains
-
-    subroutine fetch(x)
-      !! Stands for a prefetch: a bare loop keeps more cache lines in flight than the copy can.
-      real(wp), intent(in), contiguous :: x(:)
-      real(wp), volatile :: sink
-      real(wp) :: total
-      integer(int64) :: i
-
-      total = 0
-      do i = 1, size(x, kind=int64), 512 / storage_size(x)
-        total = total + x(i)
-      end do
-      sink = total
-    end subroutine fetch
 
     subroutine copy_rows(x, row_step, centre, factor, features, plain)
       !! Reads memory in order, and multiplies by `coef` while it waits for more.

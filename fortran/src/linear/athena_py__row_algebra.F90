@@ -1,7 +1,9 @@
 module athena_py__row_algebra
   !! Products with a tile of rows, dense or sparse. Vectors over rows are padded as the tile is.
-  use, intrinsic :: iso_fortran_env, only: int32, int64, real64
-  use athena_py__design, only: design_type, lanes, row_block, tile_type
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_loc, c_null_ptr
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  use athena_py__design, only: design_type, fetch, fetch_step, lanes, row_block, tile_type, &
+    view_type
   implicit none (type, external)
   private
   public :: multiply, add_rows, add_squares, add_gram, clear_row
@@ -10,24 +12,34 @@ module athena_py__row_algebra
 
 contains
 
-  subroutine multiply(design, tile, coef, output, predictor)
+  subroutine multiply(design, tile, coef, loaded_with, predictor)
     type(design_type), intent(in) :: design
-    type(tile_type), intent(in) :: tile
-    real(real64), intent(in), contiguous :: coef(:, :)  !! The tile was loaded with its first column
-    integer, intent(in) :: output
+    type(tile_type), intent(inout) :: tile
+    real(real64), intent(in) :: coef(design%padded)
+    logical, intent(in) :: loaded_with  !! Whether the tile was loaded with these coefficients
     real(real64), intent(out) :: predictor(max_height)
     real(real64) :: products(lanes, max_height)
 
     if (design%sparse) then
-      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef(:, output), &
-                           merge(coef(design%width, output), 0.0_real64, design%intercept), &
+      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, &
+                           merge(coef(design%width), 0.0_real64, design%intercept), &
                            predictor)
-    else if (tile%by_columns) then
-      predictor(:tile%rows) = tile%predictor(:tile%rows)
-    else if (design%whole_rows .and. output == 1) then
+    else if (tile%borrowed%bytes /= 0) then
+      if (design%by_columns) then
+        if (tile%borrowed%bytes == 4) call multiply_columns32(design, tile, coef, predictor)
+        if (tile%borrowed%bytes == 8) call multiply_columns64(design, tile, coef, predictor)
+      else
+        associate (rows => tile%borrowed, n => design%features)
+          if (rows%bytes == 4) call multiply32(tile, rows, n, coef, products)
+          if (rows%bytes == 8) call multiply64(tile, rows, n, coef, products)
+        end associate
+        call add_lanes(tile%rows, products, predictor)
+      end if
+      if (design%intercept) predictor(:tile%rows) = predictor(:tile%rows) + coef(design%width)
+    else if (design%whole_rows .and. loaded_with) then
       call add_lanes(tile%rows, tile%products, predictor)
     else
-      call dense_multiply(design%padded, padded_rows(tile), tile%z, coef(:, output), products)
+      call multiply64(tile, copied(tile), design%padded, coef, products)
       call add_lanes(tile%rows, products, predictor)
     end if
   end subroutine multiply
@@ -35,24 +47,25 @@ contains
   subroutine add_rows(design, tile, weights, total)
     !! Adds the rows, each times its weight.
     type(design_type), intent(in) :: design
-    type(tile_type), intent(in) :: tile
+    type(tile_type), intent(inout) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: total(design%padded)
-    real(real64) :: intercept
 
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .false., total)
-      if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
-    else if (tile%by_columns) then
-      call columns_add(tile%rows, tile%z, weights, .false., total)
-    else if (associated(tile%borrowed)) then
-      intercept = total(design%width) + sum(weights(:tile%rows))
-      call dense_add(design%features, size(tile%borrowed, 1, int64), tile%rows, tile%borrowed, &
-                     weights, total)
-      if (design%intercept) total(design%width) = intercept
+    else if (design%by_columns .and. tile%borrowed%bytes == 4) then
+      call add_columns32(design, tile, weights, total)
+    else if (design%by_columns .and. tile%borrowed%bytes == 8) then
+      call add_columns64(design, tile, weights, total)
+    else if (tile%borrowed%bytes == 4) then
+      call add32(tile, tile%borrowed, design%features, weights, total)
+    else if (tile%borrowed%bytes == 8) then
+      call add64(tile, tile%borrowed, design%features, weights, total)
     else
-      call dense_add(design%padded, int(design%padded, int64), padded_rows(tile), tile%z, &
-                     weights, total)
+      call add64(tile, copied(tile), design%padded, weights, total)
+    end if
+    if (design%intercept .and. (design%sparse .or. tile%borrowed%bytes /= 0)) then
+      total(design%width) = total(design%width) + lane_sum(tile%rows, weights)
     end if
   end subroutine add_rows
 
@@ -67,8 +80,6 @@ contains
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .true., total)
       if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
-    else if (tile%by_columns) then
-      call columns_add(tile%rows, tile%z, weights, .true., total)
     else
       do i = 1, tile%rows
         total = total + weights(i) * tile%z(:, i)**2
@@ -116,11 +127,7 @@ contains
     type(tile_type), intent(inout) :: tile
     integer, intent(in) :: row
 
-    if (tile%by_columns) then
-      tile%z(row, :) = 0
-    else if (.not. design%sparse) then
-      tile%z(:, row) = 0
-    end if
+    if (.not. design%sparse) tile%z(:, row) = 0
   end subroutine clear_row
 
   pure integer function padded_rows(tile)
@@ -129,33 +136,32 @@ contains
     padded_rows = tile%rows + modulo(-tile%rows, row_block)
   end function padded_rows
 
-  subroutine dense_multiply(padded, rows, z, coef, sums)
-    integer, intent(in) :: padded, rows
-    real(real64), intent(in) :: z(padded, rows), coef(padded)
-    real(real64), intent(out) :: sums(lanes, rows)
-    real(real64), dimension(lanes) :: s1, s2, s3, s4
-    integer :: i, j, k
+  type(view_type) function copied(tile)
+    type(tile_type), intent(in) :: tile
 
-    do i = 1, rows, row_block
-      s1 = 0
-      s2 = 0
-      s3 = 0
-      s4 = 0
-      do j = 0, padded - 1, lanes
-        !GCC$ unroll 1
-        do k = 1, lanes
-          s1(k) = s1(k) + z(j + k, i) * coef(j + k)
-          s2(k) = s2(k) + z(j + k, i + 1) * coef(j + k)
-          s3(k) = s3(k) + z(j + k, i + 2) * coef(j + k)
-          s4(k) = s4(k) + z(j + k, i + 3) * coef(j + k)
-        end do
-      end do
-      sums(:, i) = s1
-      sums(:, i + 1) = s2
-      sums(:, i + 2) = s3
-      sums(:, i + 3) = s4
+    copied = view_type(transfer(c_loc(tile%z), 0_int64), tile%rows, size(tile%z, 1), 1, 8)
+  end function copied
+
+  pure real(real64) function lane_sum(n, x) result(total)
+    integer, intent(in) :: n
+    real(real64), intent(in) :: x(n)
+    integer :: i
+
+    total = 0
+    !$omp simd reduction(+:total)
+    do i = 1, n
+      total = total + x(i)
     end do
-  end subroutine dense_multiply
+  end function lane_sum
+
+#define BITS 32
+#include "dense_rows.inc"
+#include "dense_columns.inc"
+#undef BITS
+#define BITS 64
+#include "dense_rows.inc"
+#include "dense_columns.inc"
+#undef BITS
 
   subroutine add_lanes(rows, sums, predictor)
     integer, intent(in) :: rows
@@ -168,64 +174,6 @@ contains
                    + ((sums(5, i) + sums(6, i)) + (sums(7, i) + sums(8, i)))
     end do
   end subroutine add_lanes
-
-  subroutine dense_add(width, step, rows, z, weights, total)
-    !! Adds whole vectors, so entries of `total` beyond `width` take what follows each row.
-    integer, intent(in) :: width, rows
-    integer(int64), value :: step
-    real(real64), intent(in) :: z(step * (rows - 1) + lanes * ((width - 1) / lanes + 1))
-    real(real64), intent(in) :: weights(rows)
-    real(real64), intent(inout) :: total(lanes * ((width - 1) / lanes + 1))
-    real(real64), dimension(lanes) :: s1, s2, s3, s4
-    integer(int64) :: at, i, j, k
-
-    do j = 0, width - 1, lanes
-      s1 = 0
-      s2 = 0
-      s3 = 0
-      s4 = 0
-      do i = 1, rows, row_block
-        at = (i - 1) * step + j
-        !GCC$ unroll 1
-        do k = 1, lanes
-          s1(k) = s1(k) + weights(i) * z(at + k)
-          s2(k) = s2(k) + weights(i + 1) * z(at + step + k)
-          s3(k) = s3(k) + weights(i + 2) * z(at + 2 * step + k)
-          s4(k) = s4(k) + weights(i + 3) * z(at + 3 * step + k)
-        end do
-      end do
-      !GCC$ unroll 1
-      do k = 1, lanes
-        total(j + k) = total(j + k) + ((s1(k) + s2(k)) + (s3(k) + s4(k)))
-      end do
-    end do
-  end subroutine dense_add
-
-  subroutine columns_add(rows, z, weights, squares, total)
-    integer, intent(in) :: rows
-    real(real64), intent(in), contiguous :: z(:, :)
-    real(real64), intent(in) :: weights(rows)
-    logical, intent(in) :: squares
-    real(real64), intent(inout) :: total(size(z, 2))
-    real(real64) :: sums(lanes)
-    integer(int64) :: i, j, k, whole
-
-    whole = rows - mod(rows, lanes)
-    do j = 1, size(z, 2)
-      if (squares) then
-        total(j) = total(j) + sum(weights * z(:rows, j)**2)
-        cycle
-      end if
-      sums = 0
-      do i = 0, whole - 1, lanes
-        !GCC$ unroll 1
-        do k = 1, lanes
-          sums(k) = sums(k) + weights(i + k) * z(i + k, j)
-        end do
-      end do
-      total(j) = total(j) + (sum(sums) + sum(weights(whole + 1:) * z(whole + 1:rows, j)))
-    end do
-  end subroutine columns_add
 
   subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
     !! Works on one square of `lanes` vectors at a time, which stay in registers.
