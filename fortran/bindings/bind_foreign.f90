@@ -8,26 +8,28 @@ module bind_foreign
   private
 
   abstract interface
-    subroutine block32(parameters, n, predicted, expected, scale, value, slope, curvature) bind(c)
+    subroutine block32(parameters, n, predicted, expected, scale, value, slope, curvature, &
+                       total) bind(c)
       import :: c_double, c_float, c_int
       implicit none (type, external)
       ! allow(assumed-size)
       real(c_double), intent(in) :: parameters(*)
       integer(c_int), intent(in) :: n
       real(c_float), intent(in) :: predicted(n), expected(n), scale
-      real(c_float), intent(out) :: value(n)
-      real(c_float), intent(out), optional :: slope(n), curvature(n)
+      real(c_float), intent(out), optional :: value(n), slope(n), curvature(n)
+      real(c_double), intent(out), optional :: total
     end subroutine block32
 
-    subroutine block64(parameters, n, predicted, expected, scale, value, slope, curvature) bind(c)
+    subroutine block64(parameters, n, predicted, expected, scale, value, slope, curvature, &
+                       total) bind(c)
       import :: c_double, c_int
       implicit none (type, external)
       ! allow(assumed-size)
       real(c_double), intent(in) :: parameters(*)
       integer(c_int), intent(in) :: n
       real(c_double), intent(in) :: predicted(n), expected(n), scale
-      real(c_double), intent(out) :: value(n)
-      real(c_double), intent(out), optional :: slope(n), curvature(n)
+      real(c_double), intent(out), optional :: value(n), slope(n), curvature(n)
+      real(c_double), intent(out), optional :: total
     end subroutine block64
   end interface
 
@@ -37,7 +39,7 @@ module bind_foreign
     procedure(block32), pointer, nopass :: narrow => null()
     procedure(block64), pointer, nopass :: wide => null()
   contains
-    procedure :: evaluate, traits, evaluate_block32, evaluate_block64
+    procedure :: evaluate, traits, evaluate_block32, evaluate_block64, sum_block32, sum_block64
   end type foreign_loss_type
 
 contains
@@ -76,6 +78,26 @@ contains
 
     call this%wide(this%parameters, n, predicted, expected, scale, value, slope, curvature)
   end subroutine evaluate_block64
+
+  subroutine sum_block32(this, n, predicted, expected, scale, total, slope)
+    class(foreign_loss_type), intent(in) :: this
+    integer, intent(in) :: n
+    real(real32), intent(in) :: predicted(n), expected(n), scale
+    real(real64), intent(out) :: total
+    real(real32), intent(inout), optional :: slope(n)
+
+    call this%narrow(this%parameters, n, predicted, expected, scale, slope=slope, total=total)
+  end subroutine sum_block32
+
+  subroutine sum_block64(this, n, predicted, expected, scale, total, slope)
+    class(foreign_loss_type), intent(in) :: this
+    integer, intent(in) :: n
+    real(real64), intent(in) :: predicted(n), expected(n), scale
+    real(real64), intent(out) :: total
+    real(real64), intent(inout), optional :: slope(n)
+
+    call this%wide(this%parameters, n, predicted, expected, scale, slope=slope, total=total)
+  end subroutine sum_block64
 
 end module bind_foreign
 

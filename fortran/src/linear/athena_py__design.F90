@@ -2,11 +2,11 @@ module athena_py__design
   !! A design matrix, read in place a tile of rows at a time, whatever its layout and precision.
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  use athena_py__fetcher, only: aim, catch_up, fetcher_type
   use athena_py__prefetch, only: prefetch_beyond
   implicit none (type, external)
   private
-  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column, fetch, &
-    fetch_step, is_large
+  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column, is_large
 
   integer, parameter, public :: lanes = 8  !! A tile's width is a multiple of this
   integer, parameter, public :: row_block = 4  !! And its height of this
@@ -43,8 +43,9 @@ module athena_py__design
       !! Of whole rows with the coefficients that they were loaded with, summed in each lane
     type(view_type) :: borrowed = view_type(0, 0, 0, 0, 0)
       !! Unless absent, the rows where they lie, instead of z
-    integer(int64) :: address = 0, row_bytes = 0  !! Where the rows lie, if `fetch` is to help
-    integer(int64) :: fetched = 0, end_of_part = 0
+    type(fetcher_type) :: ahead
+    integer :: passes = 1  !! Over each tile, by those who use it
+    integer(int64) :: finish = huge(1_int64)  !! They will not go on past this row
     integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
     real(real64), pointer, contiguous :: values(:) => null()
     integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
@@ -105,12 +106,13 @@ contains
     design%whole_rows = design%adjacent .and. design%features >= 3 * lanes
   end subroutine describe
 
-  subroutine make_tile(design, height, tile)
+  subroutine make_tile(design, height, passes, tile)
     type(design_type), intent(in) :: design
-    integer, intent(in) :: height
+    integer, intent(in) :: height, passes
     type(tile_type), intent(out), target :: tile
     integer :: skip
 
+    tile%passes = passes
     if (design%sparse) then
       allocate(tile%starts(height + 1), tile%value_store(0), tile%column_store(0))
     else
@@ -139,6 +141,7 @@ contains
     type(tile_type), intent(inout), target :: tile
     integer(int64) :: row
     integer :: done, m
+    logical :: borrow
 
     tile%rows = rows
     if (design%sparse) then
@@ -156,21 +159,20 @@ contains
           cycle
         end if
         m = int(min(int(rows - done, int64), part%rows - row))
-        if (done == 0) call start_fetching(design, part, row, tile)
-        if (may_borrow .and. m == rows) then
-          if (design%by_columns .or. design%adjacent .and. design%plain &
-              .and. mod(rows, row_block) == 0 .and. design%features * part%bytes >= 64) then
-            tile%borrowed = part
-            tile%borrowed%address = transfer(address_of(part, row), row)
-            if (design%by_columns) return
-            tile%borrowed%address = tile%borrowed%address + part%bytes * design%columns(1)
-            return
-          end if
+        borrow = may_borrow .and. m == rows .and. (design%by_columns .or. design%adjacent &
+                 .and. design%plain .and. mod(rows, row_block) == 0 &
+                 .and. design%features * part%bytes >= 64)
+        if (done == 0) call aim_ahead(design, part, row, .not. borrow, tile)
+        if (borrow) then
+          tile%borrowed = part
+          tile%borrowed%address = transfer(address_of(part, row), row)
+          if (design%by_columns) return
+          tile%borrowed%address = tile%borrowed%address + part%bytes * design%columns(1)
+          return
         end if
-        if (tile%row_bytes > 0) then
-          m = min(m, fetch_step(tile))
-          call fetch(tile, done + m)
-        end if
+        m = min(m, 1 + 2 * min(tile%ahead%patience, 2**28) / design%padded)
+        tile%ahead%done = m * design%padded
+        call catch_up(tile%ahead)
         if (part%bytes == 4) then
           call load_dense32(design, part, row, m, coef, tile%z(:, done + 1:), &
                             tile%products(:, done + 1:))
@@ -191,42 +193,24 @@ contains
     is_large = view%rows * view%row_step * view%bytes >= 2**21
   end function is_large
 
-  subroutine start_fetching(design, part, row, tile)
+  subroutine aim_ahead(design, part, row, copied, tile)
     type(design_type), intent(in) :: design
     type(view_type), intent(in) :: part
     integer(int64), intent(in) :: row
+    logical, intent(in) :: copied
     type(tile_type), intent(inout) :: tile
 
-    tile%row_bytes = 0
-    if (part%column_step /= 1 .or. part%row_step > 2 * design%padded) return
-    if (.not. is_large(part)) return
-    tile%address = transfer(address_of(part, row), row)
-    tile%row_bytes = part%row_step * part%bytes
-    tile%end_of_part = transfer(address_of(part, part%rows - 1), row)
-    tile%fetched = max(tile%address, min(tile%fetched, tile%address + tile%rows * tile%row_bytes))
-  end subroutine start_fetching
-
-  pure integer function fetch_step(tile)
-    !! The rows to work on between calls of `fetch`.
-    type(tile_type), intent(in) :: tile
-
-    fetch_step = tile%rows + row_block
-    if (tile%row_bytes > 0) fetch_step = row_block * int(1 + 256 / tile%row_bytes)
-  end function fetch_step
-
-  subroutine fetch(tile, progress)
-    !! Keeps memory busy all the time. A tile is gone through twice, for its predictors and for its
-    !! sums, so each time it asks for half a tile's worth of what lies ahead.
-    type(tile_type), intent(inout) :: tile
-    integer, intent(in) :: progress  !! Rows, counted on through the second time
-    integer(int64) :: last
-
-    if (tile%row_bytes == 0) return
-    last = min(tile%address + tile%row_bytes * (tile%rows + progress) / 2, tile%end_of_part)
-    if (last <= tile%fetched) return
-    call prefetch_beyond(tile%fetched, last)
-    tile%fetched = last
-  end subroutine fetch
+    ! The processor's own prefetcher does better on very long rows.
+    if (part%column_step == 1 .and. is_large(part) &
+        .and. part%row_step <= min(2 * design%padded, 6144 / int(part%bytes))) then
+      call aim(tile%ahead, transfer(address_of(part, row), row), &
+               tile%rows * part%row_step * part%bytes, &
+               transfer(address_of(part, min(part%rows, tile%finish - tile%rows_before) - 1), row), &
+               tile%rows * int(merge(design%padded, design%features, copied), int64), tile%passes)
+    else
+      tile%ahead = fetcher_type()
+    end if
+  end subroutine aim_ahead
 
   subroutine load_dense32(design, part, first, rows, coef, z, products)
     use, intrinsic :: iso_fortran_env, only: wp => real32

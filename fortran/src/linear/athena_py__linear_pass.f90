@@ -1,7 +1,7 @@
 module athena_py__linear_pass
   !! One pass over a design: the linear predictor, its loss, and all the sums that a step needs.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__design, only: design_type, is_large, load_column, load_tile, make_tile, &
+  use athena_py__design, only: design_type, is_large, lanes, load_column, load_tile, make_tile, &
     row_block, tile_type, view_type
   use athena_py__formula, only: formula_type
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, max_height, multiply
@@ -91,7 +91,7 @@ contains
     else
       !$omp parallel do schedule(static)
       do group = 1, groups
-        call predict_rows((group - 1) * design%rows / groups, group * design%rows / groups)
+        call predict_rows(rows_in(design, group - 1, groups), rows_in(design, group, groups))
       end do
     end if
 
@@ -105,7 +105,8 @@ contains
       integer :: height, m, k
 
       height = tile_height(design, .false.)
-      call make_tile(design, height, tile)
+      call make_tile(design, height, size(padded_coef, 2), tile)
+      tile%finish = finish
       do first = start, finish - 1, height
         m = int(min(int(height, int64), finish - first))
         call load_tile(design, first, m, padded_coef(:, 1), .true., tile)
@@ -134,6 +135,15 @@ contains
       group_count = 2 * group_count
     end do
   end function group_count
+
+  pure integer(int64) function rows_in(design, first_groups, groups)
+    !! Whole blocks of rows, until the last group.
+    type(design_type), intent(in) :: design
+    integer(int64), intent(in) :: first_groups, groups
+
+    rows_in = design%rows
+    if (first_groups < groups) rows_in = first_groups * (design%rows / row_block) / groups * row_block
+  end function rows_in
 
   pure integer function tile_height(design, square)
     !! Few enough rows to stay in the fastest cache, unless a matrix or a column needs a longer run.
@@ -167,10 +177,14 @@ contains
     type(sums_type) :: sums
     real(real64), allocatable :: scratch(:, :, :)
     integer(int64) :: done, slots, slot, i
-    integer :: height
+    integer :: height, passes
 
     height = tile_height(design, is_square(pass))
-    call make_tile(design, height, tile)
+    passes = 2 * pass%outputs
+    if (is_square(pass)) then
+      passes = passes + pass%outputs * (pass%outputs + 1) * (design%padded / lanes + 1) / 4
+    end if
+    call make_tile(design, height, passes, tile)
     associate (padded => design%padded, outputs => pass%outputs)
       allocate(scratch(max_height, outputs, merge(10, 5, outputs > 1)))
       allocate(sums%gradient(padded, outputs + merge(1, 0, pass%drift)))
@@ -190,8 +204,7 @@ contains
       ! Threads take groups as they come, since another pool's spinning thread may hold one back.
       !$omp do schedule(monotonic: dynamic)
       do slot = 1, slots
-        call sum_rows((done + slot - 1) * design%rows / groups, &
-                      (done + slot) * design%rows / groups)
+        call sum_rows(rows_in(design, done + slot - 1, groups), rows_in(design, done + slot, groups))
         parts(:, slot) = 0
         call add_sums(design%width, pass, sums, parts(:, slot))
       end do
@@ -214,6 +227,7 @@ contains
       sums%scalars = 0
       sums%gradient = 0
       sums%matrix = 0
+      tile%finish = finish
       do first = start, finish - 1, height
         call load_tile(design, first, int(min(int(height, int64), finish - first)), coef(:, 1), &
                        pass%matrix == no_matrix, tile)

@@ -2,13 +2,14 @@ module athena_py__row_algebra
   !! Products with a tile of rows, dense or sparse. Vectors over rows are padded as the tile is.
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_loc, c_null_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
-  use athena_py__design, only: design_type, fetch, fetch_step, lanes, row_block, tile_type, &
-    view_type
+  use athena_py__design, only: design_type, lanes, row_block, tile_type, view_type
+  use athena_py__fetcher, only: catch_up, fetcher_type
   implicit none (type, external)
   private
   public :: multiply, add_rows, add_squares, add_gram, clear_row
 
   integer, parameter, public :: max_height = 256
+  integer, parameter :: stretch = 64  !! Columns between looks at the fetcher
 
 contains
 
@@ -30,8 +31,8 @@ contains
         if (tile%borrowed%bytes == 8) call multiply_columns64(design, tile, coef, predictor)
       else
         associate (rows => tile%borrowed, n => design%features)
-          if (rows%bytes == 4) call multiply32(tile, rows, n, coef, products)
-          if (rows%bytes == 8) call multiply64(tile, rows, n, coef, products)
+          if (rows%bytes == 4) call multiply32(rows, tile%rows, n, coef, products, tile%ahead)
+          if (rows%bytes == 8) call multiply64(rows, tile%rows, n, coef, products, tile%ahead)
         end associate
         call add_lanes(tile%rows, products, predictor)
       end if
@@ -39,7 +40,7 @@ contains
     else if (design%whole_rows .and. loaded_with) then
       call add_lanes(tile%rows, tile%products, predictor)
     else
-      call multiply64(tile, copied(tile), design%padded, coef, products)
+      call multiply64(copied(tile), padded_rows(tile), design%padded, coef, products, tile%ahead)
       call add_lanes(tile%rows, products, predictor)
     end if
   end subroutine multiply
@@ -58,11 +59,11 @@ contains
     else if (design%by_columns .and. tile%borrowed%bytes == 8) then
       call add_columns64(design, tile, weights, total)
     else if (tile%borrowed%bytes == 4) then
-      call add32(tile, tile%borrowed, design%features, weights, total)
+      call add32(tile%borrowed, tile%rows, design%features, weights, total, tile%ahead)
     else if (tile%borrowed%bytes == 8) then
-      call add64(tile, tile%borrowed, design%features, weights, total)
+      call add64(tile%borrowed, tile%rows, design%features, weights, total, tile%ahead)
     else
-      call add64(tile, copied(tile), design%padded, weights, total)
+      call add64(copied(tile), padded_rows(tile), design%padded, weights, total, tile%ahead)
     end if
     if (design%intercept .and. (design%sparse .or. tile%borrowed%bytes /= 0)) then
       total(design%width) = total(design%width) + lane_sum(tile%rows, weights)
@@ -90,7 +91,7 @@ contains
   subroutine add_gram(design, tile, weights, gram)
     !! Adds each row's outer product times its weight. Only the lower triangle is of use.
     type(design_type), intent(in) :: design
-    type(tile_type), intent(in) :: tile
+    type(tile_type), intent(inout) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: gram(design%padded, design%padded)
     real(real64) :: kept_weights(max_height), weighted
@@ -104,7 +105,8 @@ contains
       m = m + merge(0, 1, weights(i) == 0)
     end do
     if (.not. design%sparse) then
-      call dense_gram(design%padded, design%width, tile%rows, tile%z, m, kept, kept_weights, gram)
+      call dense_gram(design%padded, design%width, tile%rows, tile%z, m, kept, kept_weights, gram, &
+                      tile%ahead)
       return
     end if
     do i = 1, m
@@ -135,6 +137,14 @@ contains
 
     padded_rows = tile%rows + modulo(-tile%rows, row_block)
   end function padded_rows
+
+  subroutine progress(ahead, entries)
+    type(fetcher_type), intent(inout) :: ahead
+    integer, intent(in) :: entries
+
+    ahead%done = ahead%done + entries
+    if (ahead%done >= ahead%patience) call catch_up(ahead)
+  end subroutine progress
 
   type(view_type) function copied(tile)
     type(tile_type), intent(in) :: tile
@@ -175,11 +185,12 @@ contains
     end do
   end subroutine add_lanes
 
-  subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
+  subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram, ahead)
     !! Works on one square of `lanes` vectors at a time, which stay in registers.
     integer, intent(in) :: padded, width, height, rows, kept(rows)
     real(real64), intent(in) :: z(padded * height), weights(rows)
     real(real64), intent(inout) :: gram(padded, padded)
+    type(fetcher_type), intent(inout) :: ahead
     real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
     real(real64) :: weighted(lanes, max_height)
     integer(int64) :: starts(max_height), a, b, at, i, k
@@ -194,6 +205,7 @@ contains
         end do
       end do
       do b = 0, a, lanes
+        call progress(ahead, height * lanes)
         s1 = 0
         s2 = 0
         s3 = 0

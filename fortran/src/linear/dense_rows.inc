@@ -1,38 +1,30 @@
   ! Products with dense rows of one precision, `row_block` rows at a time. A row's last vector
   ! overlaps the one before, so that nothing beyond its `width` entries is read.
 
-  subroutine multiply/**/BITS(tile, rows, width, coef, sums)
+  subroutine multiply/**/BITS(rows, m, width, coef, sums, ahead)
     integer, parameter :: span = 512 / BITS
-    type(tile_type), intent(inout) :: tile
     type(view_type), intent(in) :: rows
-    integer, intent(in) :: width
+    integer, value :: m, width
     real(real64), intent(in) :: coef(width)
-    real(real64), intent(out) :: sums(lanes, padded_rows(tile))
-    real(real/**/BITS), pointer, contiguous :: x(:)
+    real(real64), intent(out) :: sums(lanes, m)
+    type(fetcher_type), intent(inout) :: ahead
+    real(real/**/BITS), pointer, contiguous :: entries(:)
     real(real64) :: last(span)
-    integer :: first, m, step, whole
+    integer :: whole
 
-    call c_f_pointer(transfer(rows%address, c_null_ptr), x, &
-                     [(size(sums, 2) - 1) * rows%row_step + width])
+    call c_f_pointer(transfer(rows%address, c_null_ptr), entries, [(m - 1) * rows%row_step + width])
     whole = (width - 1) / span * span
     last = 0
     last(span - (width - whole) + 1:) = coef(whole + 1:)
-    step = fetch_step(tile)
-    do first = 0, size(sums, 2) - 1, step
-      m = min(step, size(sums, 2) - first)
-      call fetch(tile, first + m)
-      call some_rows(x(first * rows%row_step + 1:), rows%row_step, last, sums(:, first + 1:))
-    end do
+    call each_block(entries, rows%row_step)
 
   contains
 
-    subroutine some_rows(x, step, last, sums)
+    subroutine each_block(x, step)
       integer(int64), value :: step
       real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
-      real(real64), intent(in) :: last(span)
-      real(real64), intent(out) :: sums(lanes, m)
       real(real64), dimension(span) :: s1, s2, s3, s4
-      integer(int64) :: at, i, j, k
+      integer(int64) :: at, start, i, j, k
 
       do i = 1, m, row_block
         at = (i - 1) * step + width - span
@@ -43,15 +35,18 @@
           s3(k) = x(at + 2 * step + k) * last(k)
           s4(k) = x(at + 3 * step + k) * last(k)
         end do
-        !GCC$ unroll 1
-        do j = 0, whole - 1, span
-          at = (i - 1) * step + j
+        do start = 0, width - 1, stretch
+          call progress(ahead, row_block * min(stretch, width - int(start)))
           !GCC$ unroll 1
-          do k = 1, span
-            s1(k) = s1(k) + x(at + k) * coef(j + k)
-            s2(k) = s2(k) + x(at + step + k) * coef(j + k)
-            s3(k) = s3(k) + x(at + 2 * step + k) * coef(j + k)
-            s4(k) = s4(k) + x(at + 3 * step + k) * coef(j + k)
+          do j = start, min(start + stretch, int(whole, int64)) - 1, span
+            at = (i - 1) * step + j
+            !GCC$ unroll 1
+            do k = 1, span
+              s1(k) = s1(k) + x(at + k) * coef(j + k)
+              s2(k) = s2(k) + x(at + step + k) * coef(j + k)
+              s3(k) = s3(k) + x(at + 2 * step + k) * coef(j + k)
+              s4(k) = s4(k) + x(at + 3 * step + k) * coef(j + k)
+            end do
           end do
         end do
         !GCC$ unroll 1
@@ -62,55 +57,51 @@
           sums(k, i + 3) = merge(s4(k), s4(k) + s4(k + span - lanes), span == lanes)
         end do
       end do
-    end subroutine some_rows
+    end subroutine each_block
 
   end subroutine multiply/**/BITS
 
-  subroutine add/**/BITS(tile, rows, width, weights, total)
+  subroutine add/**/BITS(rows, m, width, weights, total, ahead)
     integer, parameter :: span = 512 / BITS
-    type(tile_type), intent(inout) :: tile
     type(view_type), intent(in) :: rows
-    integer, intent(in) :: width
-    real(real64), intent(in) :: weights(padded_rows(tile))
+    integer, value :: m, width
+    real(real64), intent(in) :: weights(m)
     real(real64), intent(inout) :: total(width)
-    real(real/**/BITS), pointer, contiguous :: x(:)
+    type(fetcher_type), intent(inout) :: ahead
+    real(real/**/BITS), pointer, contiguous :: entries(:)
     real(real64) :: last(span)
-    integer :: first, m, step, whole
+    integer :: whole
 
-    call c_f_pointer(transfer(rows%address, c_null_ptr), x, &
-                     [(size(weights) - 1) * rows%row_step + width])
+    call c_f_pointer(transfer(rows%address, c_null_ptr), entries, [(m - 1) * rows%row_step + width])
     whole = (width - 1) / span * span
     last = 0
-    step = fetch_step(tile)
-    do first = 0, size(weights) - 1, step
-      m = min(step, size(weights) - first)
-      call fetch(tile, tile%rows + first + m)
-      call some_rows(x(first * rows%row_step + 1:), rows%row_step, weights(first + 1:), total, last)
-    end do
+    call each_block(entries, rows%row_step, total)
     total(whole + 1:) = total(whole + 1:) + last(span - (width - whole) + 1:)
 
   contains
 
-    subroutine some_rows(x, step, weights, total, last)
+    subroutine each_block(x, step, total)
       integer(int64), value :: step
       real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
-      real(real64), intent(in) :: weights(m)
-      real(real64), intent(inout) :: total(whole), last(span)
+      real(real64), intent(inout) :: total(whole)
       real(real64) :: w1, w2, w3, w4
-      integer(int64) :: at, i, j, k
+      integer(int64) :: at, start, i, j, k
 
       do i = 1, m, row_block
         w1 = weights(i)
         w2 = weights(i + 1)
         w3 = weights(i + 2)
         w4 = weights(i + 3)
-        !GCC$ unroll 1
-        do j = 0, whole - 1, span
-          at = (i - 1) * step + j
+        do start = 0, width - 1, stretch
+          call progress(ahead, row_block * min(stretch, width - int(start)))
           !GCC$ unroll 1
-          do k = 1, span
-            total(j + k) = total(j + k) + (w1 * x(at + k) + w2 * x(at + step + k) &
-                                           + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
+          do j = start, min(start + stretch, int(whole, int64)) - 1, span
+            at = (i - 1) * step + j
+            !GCC$ unroll 1
+            do k = 1, span
+              total(j + k) = total(j + k) + (w1 * x(at + k) + w2 * x(at + step + k) &
+                                             + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
+            end do
           end do
         end do
         at = (i - 1) * step + width - span
@@ -120,6 +111,6 @@
                                + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
         end do
       end do
-    end subroutine some_rows
+    end subroutine each_block
 
   end subroutine add/**/BITS

@@ -1,44 +1,35 @@
+    ! The built-in losses' loops around a user's formula: those of `sum_block` if `total` is present.
     real(c_double), intent(in) :: parameters(*)
     integer(c_int), intent(in) :: n
     real(wp), intent(in) :: predicted(n), expected(n), scale
-    real(wp), intent(out) :: value(n)
-    real(wp), intent(out), optional :: slope(n), curvature(n)
+    real(wp), intent(out), optional :: value(n), slope(n), curvature(n)
+    real(c_double), intent(out), optional :: total
     type(user_type) :: loss
-    real(real64) :: first, second
+    real(wp) :: first, second
     integer :: i
 
     call set_parameters(loss, parameters)
-    ! One loop for each set of outputs, so that the compiler drops the work that is not wanted.
-    if (present(curvature)) then
-      do i = 1, n
-        call formula(predicted(i), expected(i), value(i), first, second)
-        slope(i) = real(scale * first, wp)
-        curvature(i) = real(scale * second, wp)
-      end do
-    else if (present(slope)) then
-      do i = 1, n
-        call formula(predicted(i), expected(i), value(i), first, second)
-        slope(i) = real(scale * first, wp)
-      end do
+#define HARD .false.
+    if (present(total)) then
+#include "src/pointwise/sum_loops.inc"
     else
-      do i = 1, n
-        call formula(predicted(i), expected(i), value(i), first, second)
-      end do
+#include "src/pointwise/block_loops.inc"
     end if
+#undef HARD
 
   contains
 
-    subroutine formula(p, y, term, first, second)
+    subroutine formula(p, y, staged, hard, term, first, second)
       !! Inlined for one element, `evaluate` is a scalar formula, whatever its style.
-      real(wp), intent(in) :: p, y
-      real(wp), intent(out) :: term
-      real(real64), intent(out) :: first, second
+      real(wp), value :: p, y, staged
+      logical, value :: hard
+      real(wp), intent(out) :: term, first, second
       real(real64), dimension(1) :: ps, ys, terms, firsts, seconds
 
       ps = p
       ys = y
       call loss%evaluate(ps, ys, terms, firsts, seconds)
       term = real(terms(1), wp)
-      first = firsts(1)
-      second = seconds(1)
+      first = real(firsts(1), wp)
+      second = real(seconds(1), wp)
     end subroutine formula
