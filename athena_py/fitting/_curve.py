@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from athena_py._arrays import Array, as_real, entry_name
 from athena_py._warnings import ConvergenceWarning
+from athena_py.fitting._curve_point import Point
 from athena_py.fitting._curve_problem import CurveProblem
 from athena_py.losses import HuberLoss, MSELoss, PointwiseLoss
 from athena_py.losses._registry import as_pointwise
@@ -60,34 +61,37 @@ def fit_curve(
             raise ValueError(f"{name} must be a vector, but has shape {array.shape}")
     if isinstance(x, list | tuple) or (hasattr(x, "__array__") and not hasattr(x, "columns")):
         x = _finite(x, "x")
-    weights = np.ones(len(y))
+    weights, rows = None, len(y)
     if sample_weight is not None:
         MSELoss()(y, y, sample_weight)  # Checks them
         weights = as_real(sample_weight, "sample_weight").astype(np.float64)
-    if (rows := np.count_nonzero(weights)) < len(start):
+        rows = int(np.count_nonzero(weights))
+    if rows < len(start):
         raise ValueError(f"{len(start)} parameters need as many rows, but y has {rows} with weight")
 
     with np.errstate(all="ignore"):  # A trial step may well overflow the model
-        problem = CurveProblem(model, jac, x, y, weights, *_bounds(bounds, start))
-        problem.check_start(start)
-        starts = [start]
+        problem = CurveProblem(model, jac, x, y, weights, _bounds(bounds, start), len(start))
+        starts = [Point(problem, loss, start.copy())]
+        problem.check_start(start, starts[0].values)
         if not loss.convex:
             # Far from the data such a loss is flat, so a convex one leads the way there too.
-            starts.append(problem.minimise(HuberLoss(_reach(loss)), [start]).params)
+            convex = HuberLoss(_reach(loss))
+            guide = problem.minimise(convex, [Point(problem, convex, start.copy())])
+            starts.append(Point(problem, loss, guide.params))
         best = problem.minimise(loss, starts)
         std_errors = best.std_errors(classical=type(loss) is MSELoss)
-        residuals = problem.predict(best.params) - y
+        residuals = (best.values if problem.rows is None else problem.predict(best.params)) - y
 
-    if best.trouble:
-        warnings.warn(f"fit_curve did not converge: {best.trouble}", ConvergenceWarning, 2)
-    elif best.undetermined.any():
+    if trouble := best.trouble:
+        warnings.warn(f"fit_curve did not converge: {trouble}", ConvergenceWarning, 2)
+    elif best.undetermined:
         warnings.warn(
-            f"the Jacobian is rank deficient: parameters {np.flatnonzero(best.undetermined)} "
+            f"the Jacobian is rank deficient: parameters {np.array(best.undetermined)} "
             "can trade off without changing the fit, so the data do not determine them",
             ConvergenceWarning,
             2,
         )
-    return CurveFit(best.params, not best.trouble, std_errors, best.value, residuals)
+    return CurveFit(best.params, not trouble, std_errors, best.value, residuals)
 
 
 def _finite(values: Any, name: str) -> Array:
@@ -99,9 +103,9 @@ def _finite(values: Any, name: str) -> Array:
     return array
 
 
-def _bounds(bounds: Any, start: Array) -> tuple[Array, Array]:
+def _bounds(bounds: Any, start: Array) -> tuple[Array, Array] | None:
     if bounds is None:
-        return np.full(len(start), -np.inf), np.full(len(start), np.inf)
+        return None
     try:
         pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
         lower, upper = (np.broadcast_to(as_real(side, "it"), start.shape) + 0.0 for side in pair)

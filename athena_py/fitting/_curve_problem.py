@@ -1,23 +1,20 @@
-"""The search behind `fit_curve`, and the test of where it ends."""
+"""The search behind `fit_curve`."""
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from athena_py._arrays import Array, as_real
-from athena_py.fitting._differences import Differences, dot
+from athena_py._arrays import FLOAT64, Array, as_real
+from athena_py.fitting._curve_point import CONVERGED_OFFSET, Point
+from athena_py.fitting._differences import Differences
 from athena_py.losses import PointwiseLoss
 
-# The offset of a point is the length of its Gauss-Newton step, measured in the model's values, over
-# that of the residuals' pull (Bates and Watts, 1981). It has no units.
-_POLISHED_OFFSET = 1e-9
-_CONVERGED_OFFSET = 1e-6
-_ROUNDING = 8 * np.finfo(float).eps
-_RANK_TOLERANCE = 1e-9  # Just above the error of differences
-_WALL = 1e300  # Stands for a loss that is not finite, so that the search steps back
-_TINY = 1e-300
+_LEADING_STEPS = 50
+#: The shares of a step, and its dampings, that are tried in turn.
+_TRIALS = (1, 0), (1, 1e-3), (0.5, 0), (1, 0.1), (0.25, 0), (1, 10)
 
 
 class CurveProblem:
@@ -29,61 +26,103 @@ class CurveProblem:
         jac: Callable[..., Any] | None,
         x: Any,
         y: Array,
-        weights: Array,
-        lower: Array,
-        upper: Array,
+        weights: Array | None,
+        bounds: tuple[Array, Array] | None,
+        size: int,
     ) -> None:
         self.model, self.jac, self.x, self.shape = model, jac, x, y.shape
-        self.rows = slice(None) if weights.all() else np.flatnonzero(weights)
-        self.y, self.weights = y[self.rows], weights[self.rows] / weights[self.rows].mean()
-        self.lower, self.upper = lower, upper
-        self.bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
-        self.differences = Differences(self.values, lower, upper)
+        self.rows = None if weights is None or weights.all() else np.flatnonzero(weights)
+        if weights is not None and self.rows is not None:
+            y, weights = y[self.rows], weights[self.rows]
+        self.y = np.ascontiguousarray(y)
+        self.weights = np.ones(len(y)) if weights is None else weights / weights.mean()
+        self.bounded = bounds is not None and bool(np.isfinite(bounds).any())
+        self.lower, self.upper = bounds or ([-math.inf] * size, [math.inf] * size)
+        self.differences = Differences(self.values, list(self.lower), list(self.upper))
 
-    def predict(self, params: Array) -> Array:
+    def predict(self, params: Iterable[Any]) -> Array:
+        """The model's values for all rows, perhaps in its own buffer."""
         return _shaped(self.model(self.x, *params), "model", self.shape)
 
-    def values(self, params: Array) -> Array:
-        return self.predict(params)[self.rows]
+    def values(self, params: Iterable[Any]) -> Array:
+        values = self.model(self.x, *params)
+        if (
+            type(values) is not np.ndarray
+            or values.dtype is not FLOAT64
+            or values.shape != self.shape
+        ):
+            values = _shaped(values, "model", self.shape)
+        return values if self.rows is None else values[self.rows]
 
-    def jacobian(self, params: Array, values: Array) -> Array:
+    def jacobian(self, params: Array, values: Array, rough: bool = False) -> Array:
+        """As (parameters, rows)."""
         if self.jac is None:
-            return self.differences(params, values)
-        return _shaped(self.jac(self.x, *params), "jac", (*self.shape, len(params)))[self.rows]
+            return (self.differences.forward if rough else self.differences)(params, values)
+        jacobian = _shaped(self.jac(self.x, *params), "jac", (*self.shape, len(params)))
+        return (jacobian if self.rows is None else jacobian[self.rows]).T.copy()
 
-    def check_start(self, start: Array) -> None:
-        values = self.values(start)
-        for row in np.arange(self.shape[0])[self.rows][~np.isfinite(values)]:
+    def allows(self, params: Array) -> bool:
+        return not ((params < self.lower).any() or (params > self.upper).any())
+
+    def check_start(self, start: Array, values: Array) -> None:
+        if not np.isfinite(values).all():
+            row = int(np.isfinite(values).argmin())
+            row = row if self.rows is None else int(self.rows[row])
             raise ValueError(f"model is not finite at p0, in row {row}; choose another start")
         if self.jac is not None:
             given, found = self.jacobian(start, values), self.differences(start, values)
-            noise = (
-                1e-9
-                * np.linalg.norm(values)
-                / np.where(self.differences.steps, self.differences.steps, 1)
-            )
-            allowed = 1e-2 * np.linalg.norm(found, axis=0) + noise
-            for k in np.flatnonzero(np.linalg.norm(given - found, axis=0) > allowed):
+            steps = np.array([step or 1 for step in self.differences.steps])
+            allowed = 1e-2 * np.linalg.norm(found, axis=1) + 1e-9 * np.linalg.norm(values) / steps
+            for k in np.flatnonzero(np.linalg.norm(given - found, axis=1) > allowed):
                 raise ValueError(f"column {k} of jac is not the derivative of model, at p0")
 
-    def minimise(self, loss: PointwiseLoss, starts: list[Array]) -> "Point":
+    def minimise(self, loss: PointwiseLoss, starts: list[Point]) -> Point:
         """The best end from these starts. Other methods are tried while none is a sound minimum."""
         ends: list[Point] = []
         for method, scaling in ("lm", "jacobian"), ("trf", "size"), ("trf", "jacobian"):
-            for params in starts:
-                for _ in range(3):  # A restart renews the trust region and the scaling
+            for start in starts:
+                end = self._lead(start) if method == "lm" else None
+                params = start.params
+                for _ in range(0 if end else 3):  # A restart renews the trust region and scaling
                     end = self._search(loss, params, method, scaling).polished()
                     params = end.params
-                    if end.offset <= _CONVERGED_OFFSET:
+                    if end.offset <= CONVERGED_OFFSET:
                         break
+                assert end
                 ends.append(end)
             lowest = min(end.value for end in ends)
             best = min(ends, key=lambda end: (end.value > lowest * (1 + 1e-9), end.offset))
-            if not best.trouble and not best.undetermined.any():
+            if not best.trouble and not best.undetermined:
                 break
         return best
 
-    def _search(self, loss: PointwiseLoss, start: Array, method: str, scaling: str) -> "Point":
+    def _lead(self, point: Point) -> Point | None:
+        """The minimum, if Gauss-Newton steps lead there with at most a little shortening.
+
+        Most fits are that easy, and SciPy's own work would cost them more than the model does.
+        """
+        self.differences.reset()
+        first, previous = point.value, 0.0
+        for _ in range(_LEADING_STEPS):
+            point.linearised(self.jacobian(point.params, point.values, rough=True))
+            if point.blocked or not point.well_posed:
+                break
+            for share, damping in _TRIALS:
+                trial, promise = point.shortened(share, damping)
+                if trial and trial.value <= point.value * (1 + 1e-14) - 0.25 * promise:
+                    break
+            else:
+                break
+            offset = point.offset
+            rate = min(offset / previous, 1) if previous else 1
+            # Rough differences serve no further; an exact fit keeps its offset to the last.
+            if offset * rate <= 1e-7 or trial.value <= 1e-20 * first:
+                end = trial.polished(rate)
+                return None if end.trouble or end.undetermined else end
+            point, previous = trial, offset
+        return None
+
+    def _search(self, loss: PointwiseLoss, start: Array, method: str, scaling: str) -> Point:
         """Run `least_squares` on a stand-in with one row more than there are parameters.
 
         That has our loss, gradient and Gauss-Newton matrix, and spares SciPy all work on the data.
@@ -91,7 +130,7 @@ class CurveProblem:
         """
         from scipy.optimize import least_squares
 
-        self.differences.steps[:] = 0
+        self.differences.reset()
 
         @lru_cache(maxsize=2)
         def point_at(params: bytes) -> Point:
@@ -112,156 +151,8 @@ class CurveProblem:
         return point_at(found.x.tobytes())
 
 
-class Point:
-    """Parameters and their loss; on demand, their next step and whether they are a minimum."""
-
-    def __init__(self, problem: CurveProblem, loss: PointwiseLoss, params: Array) -> None:
-        self.problem, self.loss, self.params = problem, loss, params
-        self.values = problem.values(params)
-        losses, self.slopes, self.curvatures = loss.evaluate(self.values, problem.y)
-        total = dot(losses, problem.weights)
-        self.value = (total if total < _WALL else _WALL) / len(self.values)
-
-    @cached_property
-    def jacobian(self) -> Array:
-        return self.problem.jacobian(self.params, self.values)
-
-    @cached_property
-    def stiffness(self) -> Array:
-        """Of the parabola that has each row's slope, and bends at least as much as its loss."""
-        secant = self.slopes / (self.values - self.problem.y)
-        stiffness: Array = np.fmax(np.fmax(secant, self.curvatures), _TINY)
-        return stiffness
-
-    @cached_property
-    def triangle(self) -> Array:
-        """[R, c], such that the sum of those parabolas is |R step + c|² / 2, plus a constant."""
-        from scipy.linalg.lapack import dgeqrf
-
-        root = np.sqrt(self.problem.weights * self.stiffness)
-        columns = np.empty((len(self.params) + 1, len(root)))
-        np.multiply(self.jacobian.T, root, out=columns[:-1])
-        np.multiply(self.slopes / self.stiffness, root, out=columns[-1])
-        # In blocks that stay in cache, and that are too small for BLAS to start its threads.
-        rows, block = columns.T, max(8000 // len(columns), 4 * len(columns))
-        while True:
-            parts = [
-                dgeqrf(rows[i : i + block])[0][: len(columns)] for i in range(0, len(rows), block)
-            ]
-            rows = np.concatenate([np.triu(part) for part in parts])
-            if len(parts) == 1:
-                break
-        triangle = rows[: len(self.params)]
-        return triangle if np.isfinite(triangle).all() else np.zeros_like(triangle)
-
-    def stand_in_residuals(self) -> Array:
-        residuals = np.zeros(len(self.params) + 1)
-        residuals[0] = (2 * len(self.values) * self.value) ** 0.5
-        return residuals
-
-    def stand_in_jacobian(self) -> Array:
-        """[R; 0], reflected so that [c; the rest of the loss] lies along the first axis."""
-        jacobian, mirror = (
-            np.zeros((len(self.params) + 1, len(self.params))),
-            self.stand_in_residuals(),
-        )
-        jacobian[:-1], c = self.triangle[:, :-1], self.triangle[:, -1]
-        length = mirror[0]
-        mirror[:-1], mirror[-1] = c, max(length**2 - c @ c, 0) ** 0.5
-        side = 1 if mirror[0] > 0 else -1
-        mirror[0] += side * length
-        if length > 0:
-            jacobian -= np.outer(mirror, 2 * (mirror @ jacobian) / (mirror @ mirror))
-        return -side * jacobian
-
-    @cached_property
-    def _directions(self) -> tuple[Array, Array]:
-        """Steps that R makes orthonormal, and which parameters they leave undetermined."""
-        lengths = np.linalg.norm(self.triangle[:, :-1], axis=0)
-        lengths[lengths == 0] = 1
-        _, singular, right = np.linalg.svd(self.triangle[:, :-1] / lengths)
-        kept = singular > _RANK_TOLERANCE * singular[0]
-        directions = right[kept].T / singular[kept] / lengths[:, None]
-        return directions, np.linalg.norm(right[~kept], axis=0) > 1e-4
-
-    @property
-    def undetermined(self) -> Array:
-        return self._directions[1]
-
-    @cached_property
-    def step(self) -> Array:
-        r, c, directions = self.triangle[:, :-1], self.triangle[:, -1], self._directions[0]
-        step: Array = -directions @ (c @ (r @ directions))
-        below, above = self.problem.lower - self.params, self.problem.upper - self.params
-        if np.any((step < below) | (step > above)):
-            from scipy.optimize import lsq_linear
-
-            size, lengths = np.linalg.norm(c), np.linalg.norm(r, axis=0)
-            unit = size / np.where(lengths > 0, lengths, 1)
-            room = below / unit, above / unit
-            step = unit * lsq_linear(r * unit / size, -c / size, room, "bvls", tol=1e-14).x
-        return step
-
-    @cached_property
-    def offset(self) -> float:
-        weights, r = self.problem.weights, self.triangle[:, :-1]
-        if not r.any():
-            return np.inf if self.value else 0.0
-        pull = (dot(weights, self.slopes**2) / self.stiffness.max()) ** 0.5
-        # No step can do better than the rounding of the values and of the parameters.
-        rounding = dot(weights * self.stiffness, self.values**2) ** 0.5
-        rounding = _ROUNDING * (rounding + np.linalg.norm(r * self.params))
-        gain = np.linalg.norm(r @ self.step)
-        return float(gain / (pull + rounding / _CONVERGED_OFFSET)) if gain else 0.0
-
-    def polished(self) -> "Point":
-        """Gauss-Newton steps, which go on where changes in the loss are lost in rounding."""
-        point, problem = self, self.problem
-        for _ in range(200):
-            if point.offset <= _POLISHED_OFFSET:
-                break
-            params = np.clip(point.params + point.step, problem.lower, problem.upper)
-            trial = Point(problem, self.loss, params)
-            if not (trial.value <= point.value * (1 + 1e-9) and trial.offset < point.offset):
-                break
-            point = trial
-        return point
-
-    @cached_property
-    def trouble(self) -> str:
-        """Why this is no minimum; empty if it is one."""
-        if not np.isfinite(self.jacobian).all():
-            return "the model's derivatives are not finite where the search ended"
-        if self.value > 0 and self.stiffness.max() <= _TINY:
-            return "every row lies where the loss is flat; raise gamma, or start nearer"
-        if (idle := np.flatnonzero(~self.jacobian.any(axis=0))).size:
-            return f"parameters {idle} have no effect where the search ended; try another p0"
-        if not self.offset <= _CONVERGED_OFFSET:
-            return (
-                "the search stalled before a minimum: the model may be rough, or computed in "
-                "float32, or its best parameters may be infinite; try another p0"
-            )
-        return ""
-
-    def std_errors(self, classical: bool) -> Array:
-        weights, directions = self.problem.weights, self._directions[0]
-        freedom = len(weights) - directions.shape[1]
-        errors = np.full(len(self.params), np.nan)
-        if self.undetermined.all() or freedom == 0:
-            return errors
-        if classical:  # The directions whiten the Hessian, which is twice J'WJ
-            variances = (directions**2).sum(axis=1) * 2 * self.value
-        else:
-            design = directions.T @ self.jacobian.T
-            bread = directions @ np.linalg.pinv(design * (weights * self.curvatures) @ design.T)
-            variances = ((bread @ (design * (weights * self.slopes))) ** 2).sum(axis=1)
-        np.sqrt(variances * len(weights) / freedom, out=errors, where=~self.undetermined)
-        return errors
-
-
 def _shaped(result: Any, name: str, shape: tuple[int, ...]) -> Array:
-    # A copy, in case the model reuses its buffer.
-    array = as_real(result, f"what {name} returns").astype(np.float64)
+    array = as_real(result, f"what {name} returns").astype(np.float64, copy=False)
     if array.shape == shape:
         return array
     if array.ndim:

@@ -2,37 +2,58 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from athena_py._arrays import Array
+from athena_py._native import kernels
 
 _RELATIVE_STEP = 6e-6  # The cube root of rounding error, which suits second-order differences
+_FORWARD_STEP = 1.5e-8  # And its square root
 _MOST_BEND = 1e-4  # Second difference over first: beyond this, the step is too long
 _LEAST_CHANGE = 1e-7  # First difference over the value: below this, rounding matters
 
 
 class Differences:
-    """The Jacobian of `function`, which is never called outside the bounds.
+    """The Jacobian of `function`, as (parameters, rows). It is never called outside the bounds.
 
     A step in proportion to its parameter fails at zero, and for a peak's position in Unix time. So
     each is tested and corrected, and the correction is kept for the next call.
     """
 
-    def __init__(self, function: Callable[[Array], Array], lower: Array, upper: Array) -> None:
+    def __init__(
+        self, function: Callable[[list[Any]], Array], lower: list[float], upper: list[float]
+    ) -> None:
         self.function, self.lower, self.upper = function, lower, upper
-        self.steps = np.zeros(len(lower))
+        self.reset()
+
+    def reset(self) -> None:
+        self.steps = [0.0] * len(self.lower)
+
+    def forward(self, params: Array, value: Array) -> Array:
+        """In half the calls, with half the digits at best, and untested."""
+        jacobian, moved = np.empty((len(params), len(value))), list(params)
+        for k, param in enumerate(params.tolist()):
+            above, below = self.upper[k] - param, param - self.lower[k]
+            step = min(_FORWARD_STEP * (abs(param) or 1.0), max(above, below) / 2)
+            kept, column = moved[k], jacobian[k]
+            moved[k] = kept + (step if step < above else -step)
+            np.subtract(self.function(moved), value, column)
+            column *= 1 / (moved[k] - kept)
+            moved[k] = kept
+        return jacobian
 
     def __call__(self, params: Array, value: Array) -> Array:
         jacobian = np.empty((len(params), len(value)))
-        size = _norm(value)
+        size, given = _norm(value), list(params)
         for k, param in enumerate(params.tolist()):
             step = self.steps[k] or _RELATIVE_STEP * (abs(param) or 1.0)
-            too_short, too_long = 4 * np.spacing(abs(param)), (self.upper[k] - self.lower[k]) / 2
+            too_short, too_long = 4 * math.ulp(param), (self.upper[k] - self.lower[k]) / 2
             step = min(max(step, too_short), too_long / 2)
             found_straight = False
             for _ in range(12):
-                first, second, step = self._differences(params, value, k, step)
+                first, second, step = self._differences(given, value, k, step)
                 change = _norm(first)
                 straight = _norm(second) <= _MOST_BEND * change + 1e-14 * size < np.inf
                 if straight or not found_straight:
@@ -46,10 +67,10 @@ class Differences:
                     break
                 if not too_short < step < too_long:
                     break
-        return jacobian.T
+        return jacobian
 
     def _differences(
-        self, params: Array, value: Array, k: int, step: float
+        self, params: list[Any], value: Array, k: int, step: float
     ) -> tuple[Array, Array, float]:
         """The first and second difference in parameter k, and the step as it was really taken."""
 
@@ -59,19 +80,18 @@ class Differences:
             difference: Array = self.function(moved) - value
             return difference
 
-        step = (abs(params[k]) + step) - abs(params[k])
-        if self.lower[k] <= params[k] - step and params[k] + step <= self.upper[k]:
+        param = float(params[k])
+        step = (abs(param) + step) - abs(param)
+        if self.lower[k] <= param - step and param + step <= self.upper[k]:
             ahead, behind = change(step), change(-step)
-            return 0.5 * (ahead - behind), ahead + behind, step
-        side = 1 if params[k] + 2 * step <= self.upper[k] else -1
+            second = ahead + behind
+            ahead -= behind
+            ahead *= 0.5
+            return ahead, second, step
+        side = 1 if param + 2 * step <= self.upper[k] else -1
         near, far = change(side * step), change(2 * side * step)
         return side * (2 * near - 0.5 * far), far - 2 * near, step
 
 
-def dot(first: Array, second: Array) -> float:
-    """Without BLAS, whose waiting threads would contend with those of the loss."""
-    return float(np.einsum("i,i", first, second))
-
-
 def _norm(vector: Array) -> float:
-    return math.sqrt(dot(vector, vector))
+    return math.sqrt(kernels.inner(vector, vector))

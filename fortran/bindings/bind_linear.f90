@@ -180,3 +180,30 @@ subroutine cholesky_invert(n, lower, inverse)
 
   call invert(n, lower, inverse)
 end subroutine cholesky_invert
+
+subroutine gauss_newton(n, k, jacobian, values, y, weights, slopes, curvatures, params, triangle, &
+                        inverse, step, sizes)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__gauss_newton, only: solve_triangle, triangulate
+  implicit none (type, external)
+  integer(int64), intent(in) :: n
+  integer, intent(in) :: k
+  real(real64), intent(in) :: jacobian(n, k), params(k)
+  real(real64), intent(in), dimension(n) :: values, y, weights, slopes, curvatures
+  real(real64), intent(out) :: triangle(k + 1, k), inverse(k, k), step(k), sizes(6)
+
+  call triangulate(n, k, jacobian, values, y, weights, slopes, curvatures, triangle, sizes(1), &
+                   sizes(2), sizes(3))
+  call solve_triangle(k, triangle, params, inverse, step, sizes(4), sizes(5), sizes(6))
+end subroutine gauss_newton
+
+subroutine damped_step(k, triangle, damping, step, fall)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__gauss_newton, only: solve_damped
+  implicit none (type, external)
+  integer, intent(in) :: k
+  real(real64), intent(in) :: triangle(k + 1, k), damping
+  real(real64), intent(out) :: step(k), fall
+
+  call solve_damped(k, triangle, damping, step, fall)
+end subroutine damped_step

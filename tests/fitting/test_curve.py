@@ -142,3 +142,23 @@ def test_a_plateau_is_not_convergence():
 def test_bad_input(change, error, message):
     with pytest.raises(error, match=message):
         fit_curve(**{"model": decay, "x": X, "y": Y, "p0": [1, 1]} | change)
+
+
+@pytest.mark.parametrize("rows", [3, 255, 257, 1000])
+@pytest.mark.parametrize("unit", [1e-160, 1, 1e160])
+def test_a_line_in_any_units_is_least_squares(rows, unit):
+    x = np.linspace(1, 2, rows)
+    y = 2 * x + np.random.default_rng(0).normal(size=rows)
+    fit = fit_curve(lambda x, a, b: a * x + b, x * unit, y, [1 / unit, 1])
+    line, covariance = np.polyfit(x, y, 1, cov=True)
+    assert fit.converged
+    assert_allclose(fit.params * [unit, 1], line, 0, 1e-8)  # Of the residuals, which are near 1
+    assert_allclose(fit.std_errors * [unit, 1], np.sqrt(covariance.diagonal()), rtol=1e-7)
+
+
+def test_a_model_may_reuse_its_buffer():
+    buffer = np.empty_like(X)
+    fit = fit_curve(lambda x, a, rate: np.multiply(a, np.exp(-rate * x), buffer), X, Y, [1, 1])
+    truth = fit_curve(decay, X, Y, [1, 1])
+    assert_allclose([fit.params, fit.std_errors], [truth.params, truth.std_errors], rtol=1e-12)
+    assert_allclose(fit.residuals, truth.residuals, rtol=1e-12)

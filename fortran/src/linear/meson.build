@@ -1,5 +1,6 @@
 sources += files(
   'athena_py__fetcher.f90',
+  'athena_py__gauss_newton.f90',
   'athena_py__interior.f90',
   'athena_py__linear_pass.f90',
   'athena_py__step_algebra.f90',
