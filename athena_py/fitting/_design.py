@@ -73,7 +73,8 @@ def view(array: Array | None) -> tuple[int, int, int, int, int]:
         return _NO_VIEW
     size, strides = array.itemsize, array.strides
     column_step = strides[1] // size if array.ndim > 1 else 0
-    return array.ctypes.data, len(array), max(strides[0] // size, 0), max(column_step, 0), size
+    address = kernels.address_of(array) if array.flags.forc else array.ctypes.data
+    return address, len(array), max(strides[0] // size, 0), max(column_step, 0), size
 
 
 class Design:
@@ -102,7 +103,7 @@ class Design:
             factor[:1].tolist() == [1] and (factor == 1).all() and not self.centre.any()
         )
         layout = [self.features, intercept, self.sparse]
-        layout += [vector.ctypes.data for vector in (columns, self.centre, self.factor)]
+        layout += map(kernels.address_of, (columns, self.centre, self.factor))
         layout.append(plain)
         for array in arrays:
             layout += (0, len(array), 0, 0, 8) if array.size == 0 else view(array)

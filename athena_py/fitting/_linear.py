@@ -109,7 +109,7 @@ def _check_scale(scale: Any, model: Model) -> None:
 
 
 def _warn(route: Route, model: Model) -> None:
-    design, aliased = model.design, np.flatnonzero(route.basis.aliased)
+    design, aliased = model.design, route.basis.aliased.nonzero()[0]
     if model.count < design.width and not route.penalised:
         cause = f"it has {model.count} rows for {design.width} coefficients"
     elif len(aliased):

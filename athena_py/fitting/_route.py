@@ -23,6 +23,7 @@ from athena_py.losses import MSELoss
 #: and standard errors; with one; and with one on sparse X, where a pass costs least.
 _NEWTON_PLAIN, _NEWTON_PENALISED, _NEWTON_SPARSE = 2000, 500, 200
 _RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
+_NO_RESIDUALS = np.zeros(len(_RESIDUAL_GRID))
 
 
 class Route:
@@ -151,8 +152,8 @@ class Route:
     def _shape(self) -> tuple[float, float]:
         """A residual loss's curvature at zero, and the residual at which that has halved."""
         with np.errstate(all="ignore"):
-            found = self.model.loss.evaluate(_RESIDUAL_GRID, np.zeros(len(_RESIDUAL_GRID)))[2]
-        curvatures = np.broadcast_to(found, _RESIDUAL_GRID.shape)
+            found = self.model.loss.evaluate(_RESIDUAL_GRID, _NO_RESIDUALS)[2]
+        curvatures = found + _NO_RESIDUALS  # `evaluate` may give a constant
         if not 0 < (peak := float(curvatures[0])) < math.inf:
             return 1.0, math.inf
         bent = int((curvatures < peak / 2).argmax())

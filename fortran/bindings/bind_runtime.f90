@@ -20,3 +20,14 @@ subroutine set_threads(threads)
 
   !$ call omp_set_num_threads(threads)
 end subroutine set_threads
+
+subroutine address_of(first, address)
+  !! Several times quicker than NumPy's `ctypes.data`.
+  use, intrinsic :: iso_c_binding, only: c_loc
+  use, intrinsic :: iso_fortran_env, only: int8, int64
+  implicit none (type, external)
+  integer(int8), intent(in), target :: first
+  integer(int64), intent(out) :: address
+
+  address = transfer(c_loc(first), address)
+end subroutine address_of
