@@ -13,8 +13,9 @@ from sklearn.metrics.pairwise import pairwise_distances, pairwise_kernels
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from athena_py._arrays import Array
+from athena_py._native import kernels
 from athena_py.losses._base import number, positive
-from athena_py.quantify._bags import Bags
+from athena_py.quantify._bags import Bags, rows_of
 from athena_py.quantify._checks import whole_number
 from athena_py.quantify._pairwise import Distance, Pairs, Profile, run_means
 from athena_py.quantify._sources import Reads
@@ -70,7 +71,9 @@ class HardPredictionRepresentation(Representation):
 
     def transform(self, items: Array) -> Array:
         """Return the number of each item's predicted class, as a column."""
-        return np.asarray(items.argmax(axis=1), np.int32)[:, None]
+        count, classes = items.shape
+        largest: Array = kernels.find_largest(rows_of(items), classes, count)
+        return largest[:, None]
 
     def _average(self, features: Array, bags: Bags) -> Array:
         return bags.histograms(features, self._bounds)

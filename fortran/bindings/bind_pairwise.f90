@@ -67,3 +67,14 @@ subroutine find_improper(posteriors, tolerance, classes, n, first)
 
   first = first_improper(posteriors, tolerance)
 end subroutine find_improper
+
+subroutine find_largest(posteriors, classes, n, largest)
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real64
+  use athena_py__bags, only: first_largest
+  implicit none (type, external)
+  integer(int64), intent(in) :: classes, n
+  real(real64), intent(in) :: posteriors(classes, n)
+  integer(int32), intent(out) :: largest(n)
+
+  call first_largest(posteriors, largest)
+end subroutine find_largest

@@ -4,7 +4,7 @@ module athena_py__bags
   use, intrinsic :: iso_fortran_env, only: int32, int64, real64
   implicit none (type, external)
   private
-  public :: bag_means, bag_histograms, draw_members, find_cells, first_improper
+  public :: bag_means, bag_histograms, draw_members, find_cells, first_improper, first_largest
 
   !> Independent random streams, which fill a vector.
   integer, parameter, public :: lanes = 16
@@ -118,6 +118,37 @@ contains
     end do
     first = 0
   end function first_improper
+
+  pure subroutine first_largest(posteriors, classes)
+    !! Of each column, from 0. It takes no branch on the data, which could not be foreseen.
+    real(real64), intent(in), contiguous :: posteriors(:, :)
+    integer(int32), intent(out), contiguous :: classes(:)
+    integer(int64) :: best, entry, at, i, k
+
+    do i = 1, size(posteriors, 2, int64)
+      best = -huge(best)
+      do k = 1, size(posteriors, 1, int64)
+        best = max(best, ordinal(posteriors(k, i)))
+      end do
+      at = size(posteriors, 1, int64)
+      do k = 1, size(posteriors, 1, int64)
+        entry = merge(k, huge(k), ordinal(posteriors(k, i)) == best)
+        at = min(at, entry)
+      end do
+      classes(i) = int(at - 1, int32)
+    end do
+
+  contains
+
+    pure integer(int64) function ordinal(x)
+      !! An integer in the same order, whose largest vectorises without leave to reorder.
+      real(real64), intent(in) :: x
+
+      ordinal = iand(transfer(x, ordinal), huge(ordinal))
+      ordinal = merge(-ordinal, ordinal, x < 0)
+    end function ordinal
+
+  end subroutine first_largest
 
   pure subroutine find_cells(values, low, scale, edges, guesses, cells)
     !! How many of `edges` lie at or below (value - low) * scale, for each column's low and scale.
