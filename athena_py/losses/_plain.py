@@ -28,14 +28,17 @@ _ndarray = np.ndarray
 
 def try_plain(
     handle: Handle | None,
-    reduction: int,
     wanted: int,
     predicted: Any,
     expected: Any,
     weights: Any,
     out: Any = None,
+    per_sample: bool = False,
 ) -> tuple[Any, Array] | None:
-    """Return the reduced loss and the wanted array, or None if the call needs `Call`."""
+    """Return the reduced loss and the wanted array, or None if the call needs `Call`.
+
+    `per_sample` makes room for one of the VALUES for each sample.
+    """
     if handle is None or type(predicted) is not _ndarray or type(expected) is not _ndarray:
         return None
     if weights is None:
@@ -46,10 +49,12 @@ def try_plain(
         if predicted.ndim > 1 or max(predicted.size, expected.size) > MOST_COPIED:
             return None
         predicted, expected = predicted.copy(), expected.copy()
-    if out is None:
-        out = np.empty(predicted.shape, predicted.dtype) if wanted else ABSENT
+    if not wanted:
+        out = ABSENT
+    elif out is None:
+        out = np.empty(predicted.shape[:-1] if per_sample else predicted.shape, predicted.dtype)
     try:
-        total = kernels.apply_plain(handle, reduction, wanted, predicted, expected, weights, out)
+        total = kernels.apply_plain(handle, wanted, predicted, expected, weights, out)
     except (TypeError, ValueError):
         return None
     if total != total:

@@ -16,7 +16,6 @@ from athena_py.losses._call import REDUCTIONS, Call
 from athena_py.losses._plain import GRADIENT, GRADIENTS, HESSIAN, NOTHING, ONES, VALUES, try_plain
 from athena_py.losses._sharded import sharded_value
 
-_UNREDUCED = REDUCTIONS["none"]
 _NONE = -1.0  # How Fortran spells a parameter of None
 
 
@@ -65,17 +64,19 @@ class PointwiseLoss(BaseLoss):
         """
         if comm is not None:
             return sharded_value(self, predicted, expected, sample_weight, comm)
-        handle, reduction = self._shortcut
-        wanted = VALUES if reduction == _UNREDUCED else NOTHING
-        if sample_weight is None and not wanted and handle is not None:
+        handle = self._shortcut
+        if sample_weight is None and handle is not None:
             try:
-                total = kernels.plain_value(handle, reduction, predicted, expected)
+                total = kernels.plain_value(handle, predicted, expected)
                 if total == total:
                     return ONES[predicted.itemsize] * total
-                handle = None
+                handle = handle if self.reduction == "none" else None
             except (TypeError, ValueError):
                 pass
-        if result := try_plain(handle, reduction, wanted, predicted, expected, sample_weight):
+        wanted = VALUES if self.reduction == "none" else NOTHING
+        if result := try_plain(
+            handle, wanted, predicted, expected, sample_weight, None, self.per_sample
+        ):
             return result[wanted == VALUES]
         return self._apply(self._call(predicted, expected, sample_weight), ABSENT, ABSENT)
 
@@ -97,21 +98,19 @@ class PointwiseLoss(BaseLoss):
         out: Array | None = None,
     ) -> tuple[Any, Array]:
         """Return the loss and its gradient in `predicted`, written to `out` if that is given."""
-        handle, reduction = self._shortcut
+        handle = self._shortcut
         if sample_weight is None and out is None and handle is not None:
             try:
                 size = predicted.itemsize
                 kernel = GRADIENTS[predicted.ndim][size]
-                gradient, total = kernel(handle, reduction, predicted, expected)
+                gradient, total = kernel(handle, predicted, expected)
                 if total == total:
                     return ONES[size] * total, gradient
                 del gradient
                 handle = None
             except (AttributeError, IndexError, TypeError, ValueError):
                 pass
-        if result := try_plain(
-            handle, reduction, GRADIENT, predicted, expected, sample_weight, out
-        ):
+        if result := try_plain(handle, GRADIENT, predicted, expected, sample_weight, out):
             return result
         call = self._call(predicted, expected, sample_weight)
         gradient = call.output(out)
@@ -127,7 +126,7 @@ class PointwiseLoss(BaseLoss):
         self, predicted: ArrayLike, expected: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Array:
         """Return the diagonal of the Hessian in `predicted`, in the shape of `predicted`."""
-        if result := try_plain(*self._shortcut, HESSIAN, predicted, expected, sample_weight):
+        if result := try_plain(self._shortcut, HESSIAN, predicted, expected, sample_weight):
             return result[1]
         call = self._call(predicted, expected, sample_weight)
         hessian = call.output()
@@ -188,9 +187,11 @@ class PointwiseLoss(BaseLoss):
         return None
 
     @cached_property
-    def _shortcut(self) -> tuple[Handle | None, int]:
-        """The first arguments of the short cuts, in one look-up."""
-        return self._handle, REDUCTIONS[self.reduction]
+    def _shortcut(self) -> Handle | None:
+        """The handle, once it knows the reduction, for the short cuts of `_plain`."""
+        if self._handle is not None:
+            kernels.set_reduction(self._handle, REDUCTIONS[self.reduction])
+        return self._handle
 
     def _call(self, predicted: Any, expected: Any, sample_weight: Any) -> Call:
         return Call(predicted, expected, sample_weight, self.per_sample, self.classifies)

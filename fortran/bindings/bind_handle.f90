@@ -5,10 +5,11 @@ module bind_handle
   use athena_py__base_loss, only: base_loss_type
   implicit none (type, external)
   private
-  public :: new_handle, loss_at, free_handle
+  public :: new_handle, box_at, loss_at, free_handle
 
-  type :: box_type
+  type, public :: box_type
     class(base_loss_type), allocatable :: loss
+    integer :: reduction = 0  !! For apply_plain, where one more argument would show in the time
   end type box_type
 
 contains
@@ -23,12 +24,19 @@ contains
     handle = transfer(c_loc(box), handle)
   end function new_handle
 
+  function box_at(handle) result(box)
+    integer(int64), intent(in) :: handle
+    type(box_type), pointer :: box
+
+    call c_f_pointer(transfer(handle, c_null_ptr), box)
+  end function box_at
+
   function loss_at(handle) result(loss)
     integer(int64), intent(in) :: handle
     class(base_loss_type), pointer :: loss
     type(box_type), pointer :: box
 
-    call c_f_pointer(transfer(handle, c_null_ptr), box)
+    box => box_at(handle)
     loss => box%loss
   end function loss_at
 
@@ -36,7 +44,7 @@ contains
     integer(int64), intent(in) :: handle
     type(box_type), pointer :: box
 
-    call c_f_pointer(transfer(handle, c_null_ptr), box)
+    box => box_at(handle)
     deallocate(box)
   end subroutine free_handle
 

@@ -143,37 +143,48 @@ subroutine apply_loss(handle, reduction, elements, samples, labelled, predicted,
   sample = outcome%sample
 end subroutine apply_loss
 
-subroutine apply_plain(handle, reduction, wanted, predicted, expected, weights, output, bytes, &
+subroutine set_reduction(handle, reduction)
+  use, intrinsic :: iso_fortran_env, only: int64
+  use bind_handle, only: box_at, box_type
+  implicit none (type, external)
+  integer(int64), intent(in) :: handle
+  integer, intent(in) :: reduction
+  type(box_type), pointer :: box
+
+  box => box_at(handle)
+  box%reduction = reduction
+end subroutine set_reduction
+
+subroutine apply_plain(handle, wanted, predicted, expected, weights, output, bytes, &
                        weight_bytes, form, elements, samples, total)
   !! Gives NaN if anything is amiss; Python then finds the cause through apply_loss.
   use, intrinsic :: iso_c_binding, only: c_loc
   use, intrinsic :: iso_fortran_env, only: int8, int64, real64
-  use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: not_a_number, traits_type
   use athena_py__status, only: stat_ok
   use athena_py__task, only: array_type, outcome_type, reduce_none, task_type
-  use bind_handle, only: loss_at
+  use bind_handle, only: box_at, box_type
   use bind_pointwise, only: pace
   implicit none (type, external)
   integer, parameter :: values = 1, gradient = 2, hessian = 3  ! As in losses/_plain.py
   integer(int64), intent(in) :: handle, elements, samples
-  integer, intent(in) :: reduction, wanted, bytes, weight_bytes, form
+  integer, intent(in) :: wanted, bytes, weight_bytes, form
   integer(int8), intent(in), target :: predicted, expected, weights
   integer(int8), intent(inout), target :: output
   real(real64), intent(out) :: total
-  class(base_loss_type), pointer :: loss
+  type(box_type), pointer :: box
   type(traits_type) :: traits
   type(task_type) :: task
   type(outcome_type) :: outcome
 
   total = not_a_number
-  if (form == 0 .or. ((reduction == reduce_none) .neqv. (wanted == values))) return
-  loss => loss_at(handle)
-  traits = loss%traits()
-  if (traits%per_sample .and. (wanted == values .or. (form /= 2 .and. form /= -1))) return
+  box => box_at(handle)
+  if (form == 0 .or. ((box%reduction == reduce_none) .neqv. (wanted == values))) return
+  traits = box%loss%traits()
+  if (traits%per_sample .and. form /= 2 .and. form /= -1) return
   task%elements = elements
   task%samples = samples
-  task%reduction = reduction
+  task%reduction = box%reduction
   task%first_label = 0
   task%predicted = array_type(c_loc(predicted), bytes)
   task%weights = array_type(c_loc(weights), weight_bytes)
@@ -183,6 +194,6 @@ subroutine apply_plain(handle, reduction, wanted, predicted, expected, weights, 
   if (wanted == gradient) task%gradient = array_type(c_loc(output), bytes)
   if (wanted == hessian) task%hessian = array_type(c_loc(output), bytes)
   task%pace => pace
-  call loss%run(task, outcome)
+  call box%loss%run(task, outcome)
   if (outcome%stat == stat_ok) total = outcome%total
 end subroutine apply_plain

@@ -18,7 +18,7 @@
                scale => real(plan%scale, wp))
       ! Domains are checked while a piece is still in the level 1 cache, but after the formula,
       ! whose arithmetic hides the wait for memory.
-      piece = merge(4096, 65536 / storage_size(scale), all([p_domain, y_domain] == any_real))
+      piece = merge(2**20, 65536 / storage_size(scale), all([p_domain, y_domain] == any_real))
       total = 0
       do at = start + 1, finish, piece
         n = int(min(int(piece, int64), finish - at + 1))
@@ -43,14 +43,17 @@
     real(wp), pointer, contiguous :: predicted(:, :), gradient(:, :)
     real(wp) :: ones(tile_size)
     integer(int64) :: first
-    integer :: classes(tile_size), m
+    integer :: classes(tile_size), batch, m
 
     call c_f_pointer(task%predicted%address, predicted, [plan%length, plan%lines])
     call c_f_pointer(task%gradient%address, gradient, [plan%length, plan%lines])
-    ones(:plan%tile_lines) = 1
+    ! Of a wide sample only one entry is visited again, so it need not stay in the level 1 cache.
+    batch = plan%tile_lines
+    if (.not. plan%traits%coupled .and. plan%length < 2**20) batch = max(batch, 16)
+    ones(:batch) = 1
     running = 0
-    do first = start / plan%length + 1, finish / plan%length, plan%tile_lines
-      m = int(min(int(plan%tile_lines, int64), plan%lines - first + 1))
+    do first = start / plan%length + 1, finish / plan%length, batch
+      m = int(min(int(batch, int64), finish / plan%length - first + 1))
       call load_labels(task, first, m, classes)
       if (task%gradient%bytes == 0) then
         running = running + tile_total(plan%tile_length, predicted(:, first:))
@@ -70,16 +73,15 @@
       logical :: done
 
       tile_total = not_a_number
-      associate (scale => real(plan%scale, wp), coupled => plan%traits%coupled)
+      associate (scale => real(plan%scale, wp), domain => plan%traits%predicted_domain)
         if (minval(classes(:m)) == 0) return
-        if (.not. surely_inside(width * m, predicted, plan%traits%predicted_domain, &
-                                refuse_nan=.not. coupled)) return
-        if (coupled) then
+        if (plan%traits%coupled) then
+          if (.not. surely_inside(width * m, predicted, domain, .false.)) return
           call loss%evaluate_labels(width, m, predicted, classes, scale, done, picked, slope)
           if (done) tile_total = total(m, picked)
         else
+          if (.not. surely_inside(width * m, predicted, domain, .true., slope)) return
           call pick(width, m, classes, predicted, picked)
-          if (present(slope)) slope = 0
           call loss%sum_block(m, picked, ones, scale, tile_total, slopes)
           if (present(slope)) call place(width, m, classes, slopes, slope)
         end if

@@ -136,6 +136,7 @@
     integer(int64) :: s
 
     !GCC$ novector
+    !GCC$ unroll 4
     do s = 1, samples
       picked(s) = x(classes(s), s)
     end do
@@ -149,37 +150,58 @@
     integer(int64) :: s
 
     !GCC$ novector
+    !GCC$ unroll 4
     do s = 1, samples
       x(classes(s), s) = entries(s)
     end do
   end subroutine place
 
-  pure logical function surely_inside(n, x, domain, refuse_nan)
+  logical function surely_inside(n, x, domain, refuse_nan, zeros)
     !! A quick test by sign bits. It may also fail for what `outside` allows, such as NaN or -0.
     integer, intent(in) :: n, domain
     real(wp), intent(in) :: x(n)
     logical, intent(in) :: refuse_nan  !! Even where any real will do
+    real(wp), intent(out), optional :: zeros(n)  !! With `refuse_nan`, cleared in the same loop
     integer, parameter :: ip = merge(int32, int64, wp == real32)
     integer(ip) :: signs, highest, sign_mask
     real(wp) :: lowest
-    integer :: i
+    integer :: i, half
 
     signs = 0
+    half = min(n, (n + 31) / 32 * 16)
     if (domain == zero_or_one) then
       do i = 1, n
         signs = ior(signs, transfer(x(i) * x(i) - x(i), signs))
       end do
       if (signs /= 0) signs = -1
+      if (present(zeros)) zeros = 0
     else if (domain /= any_real .or. refuse_nan) then
       lowest = merge(tiny(x), 0.0_wp, domain == positive)
       highest = transfer(merge(1.0_wp, huge(x), domain == unit_interval), highest)
       sign_mask = merge(0, -1, domain == any_real)
-      do i = 1, n
-        signs = ior(signs, ior(iand(transfer(x(i) - lowest, signs), sign_mask), &
-                               highest - iand(transfer(x(i), signs), huge(signs))))
-      end do
+      if (present(zeros)) then
+        do i = 1, n
+          signs = ior(signs, doubt(x(i)))
+          zeros(i) = x(i) - x(i)  ! A plain 0 would be split off, as a call of memset
+        end do
+      else
+        ! Two halves at once, which may overlap, so that fewer steps wait for the last.
+        do i = 1, half
+          signs = ior(signs, ior(doubt(x(i)), doubt(x(i + n - half))))
+        end do
+      end if
     end if
     surely_inside = signs >= 0
+
+  contains
+
+    pure integer(ip) function doubt(entry)
+      real(wp), intent(in) :: entry
+
+      doubt = ior(iand(transfer(entry - lowest, doubt), sign_mask), &
+                  highest - iand(transfer(entry, doubt), huge(doubt)))
+    end function doubt
+
   end function surely_inside
 
   pure logical function outside(x, domain)
