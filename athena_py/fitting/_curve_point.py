@@ -29,7 +29,7 @@ class Point:
         self.values = problem.values(params).copy()  # The model may reuse its buffer
         parts = loss.evaluate(self.values, problem.y)
         if loss._handle is None:
-            parts = tuple(np.broadcast_to(part, problem.y.shape) + 0.0 for part in parts)  # type: ignore[assignment]
+            parts = tuple(np.broadcast_to(part, problem.y.shape) + 0.0 for part in parts)
         losses, self.slopes, self.curvatures = parts
         total: float = kernels.inner(losses, problem.weights)
         self.value = (total if total < _WALL else _WALL) / len(self.values)

@@ -37,7 +37,8 @@ class CurveProblem:
         self.y = np.ascontiguousarray(y)
         self.weights = np.ones(len(y)) if weights is None else weights / weights.mean()
         self.bounded = bounds is not None and bool(np.isfinite(bounds).any())
-        self.lower, self.upper = bounds or ([-math.inf] * size, [math.inf] * size)
+        limits: Any = bounds or ([-math.inf] * size, [math.inf] * size)
+        self.lower, self.upper = limits
         self.differences = Differences(self.values, list(self.lower), list(self.upper))
 
     def predict(self, params: Iterable[Any]) -> Array:
@@ -45,7 +46,7 @@ class CurveProblem:
         return _shaped(self.model(self.x, *params), "model", self.shape)
 
     def values(self, params: Iterable[Any]) -> Array:
-        values = self.model(self.x, *params)
+        values: Array = self.model(self.x, *params)
         if (
             type(values) is not np.ndarray
             or values.dtype is not FLOAT64

@@ -41,7 +41,7 @@ def standard_errors(
     units[units == 0] = np.nan
     root = factor.inverse_root()
     solved = root.T @ (root @ (changes / units))
-    errors: Array = units * np.sqrt(np.abs(np.vecdot(solved, meat @ solved, axis=0)))
+    errors: Array = units * np.sqrt(np.abs(np.vecdot(solved.T, (meat @ solved).T)))
     errors = errors.reshape(shape)
     errors[:, basis.aliased] = np.nan
     return errors

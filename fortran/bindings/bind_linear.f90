@@ -62,7 +62,7 @@ end subroutine linear_sums
 subroutine linear_predict(layout, layout_size, outputs, coef, total_size, predictor)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type
-  use athena_py__linear_pass, only: predict
+  use athena_py__predict, only: predict
   use bind_design, only: read_design
   implicit none (type, external)
   integer(int64), intent(in) :: layout_size, total_size

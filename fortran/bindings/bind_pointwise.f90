@@ -9,7 +9,7 @@ module bind_pointwise
   private
   public :: array_at
 
-  type(pace_type), public, target, save :: pace  !! Each Python thread has its own
+  type(pace_type), public, target :: pace  !! Each Python thread has its own
   !$omp threadprivate(pace)
 
   type, public, extends(base_loss_type) :: tabulated_loss_type

@@ -1,7 +1,7 @@
-module quartic_loss
-  !! A user's loss: one procedure, in real64.
+module user_losses
+  !! Users' losses: one procedure, in real64.
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__loss, only: base_loss_type
+  use athena_py__loss, only: base_loss_type, huber_loss_type
   implicit none (type, external)
   private
 
@@ -9,6 +9,14 @@ module quartic_loss
   contains
     procedure :: evaluate
   end type quartic_loss_type
+
+  type, public, extends(huber_loss_type) :: renamed_huber_type
+  end type renamed_huber_type
+
+  type, public, extends(huber_loss_type) :: doubled_huber_type
+  contains
+    procedure :: evaluate => evaluate_doubled
+  end type doubled_huber_type
 
 contains
 
@@ -22,20 +30,34 @@ contains
     curvature = 12 * (predicted - expected)**2
   end subroutine evaluate
 
-end module quartic_loss
+  subroutine evaluate_doubled(this, predicted, expected, value, slope, curvature)
+    class(doubled_huber_type), intent(in) :: this
+    real(real64), intent(in) :: predicted(:), expected(:)
+    real(real64), intent(out) :: value(:), slope(:), curvature(:)
+
+    call this%huber_loss_type%evaluate(predicted, expected, value, slope, curvature)
+    value = 2 * value
+    slope = 2 * slope
+    curvature = 2 * curvature
+  end subroutine evaluate_doubled
+
+end module user_losses
 
 program test_pointwise
   use, intrinsic :: iso_fortran_env, only: sp => real32, dp => real64
   ! allow(use-all)
   use athena_py__loss
+  use athena_py__pace, only: pace_type
   use checks, only: check, finish
-  use quartic_loss, only: quartic_loss_type
+  use user_losses, only: doubled_huber_type, quartic_loss_type, renamed_huber_type
   implicit none (type, external)
 
   call documented_huber()
   call layouts_and_reductions()
   call labels()
   call bad_calls()
+  call extensions_of_a_built_in_loss()
+  call pacing()
   call derivatives(huber_loss_type(0.3))
   call derivatives(mse_loss_type())
   call derivatives(mae_loss_type())
@@ -104,6 +126,35 @@ contains
     values(1) = loss%compute(p, [0, 1], stat=stat)
     call check(stat == stat_bad_expected .and. values(1) /= values(1), "label 0")
   end subroutine labels
+
+  subroutine extensions_of_a_built_in_loss()
+    type(renamed_huber_type) :: renamed
+    type(doubled_huber_type) :: doubled
+    real(sp) :: value, gradient(1)
+
+    renamed%gamma = 2
+    doubled%gamma = 2
+    call check(renamed%compute([3.0_dp], [0.0_dp]) == 4, "an inherited evaluate")
+    call doubled%compute_with_gradient([3.0_sp], [0.0_sp], value, gradient)
+    call check(value == 8 .and. gradient(1) == 4, "an overriding evaluate")
+  end subroutine extensions_of_a_built_in_loss
+
+  subroutine pacing()
+    type(pace_type) :: pace
+    logical :: threads(60)
+    integer :: i
+
+    call pace%record(100.0_dp, seconds=2.0_dp, seconds_alone=1.0_dp)
+    call pace%choose(100.0_dp, threads(1))
+    call check(threads(1), "one slow call is forgiven")
+    do i = 1, 2
+      call pace%record(100.0_dp, seconds=2.0_dp, seconds_alone=1.0_dp)
+    end do
+    do i = 1, size(threads)
+      call pace%choose(100.0_dp, threads(i))
+    end do
+    call check(.not. any(threads(:50)) .and. all(threads(51:)), "a rest, then threads again")
+  end subroutine pacing
 
   subroutine bad_calls()
     type(huber_loss_type) :: huber

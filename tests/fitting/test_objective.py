@@ -72,6 +72,21 @@ def test_every_layout_matches_numpy(layout, shape):
     np.testing.assert_allclose(objective.hessp(params, params), hessian @ params, atol=1e-12)
 
 
+@pytest.mark.parametrize("layout", ["c", "fortran", "float32", "fortran32", "leading", "blocks"])
+@pytest.mark.parametrize(
+    "shape", [(70_001, 9), (35_002, 16), (11_003, 50), (902, 700), (9, 70_000)]
+)
+def test_large_x_is_read_in_place_and_rows_of_no_weight_are_ignored(layout, shape):
+    X, y, rng = data(*shape)
+    params, loss = rng.normal(size=shape[1] + 1), HuberLoss(2.0)
+    for weights in None, (np.arange(len(y)) % 997 != 3) * 1.0:
+        value, slope = loss.value_and_gradient(X @ params[:-1] + params[-1], y, weights)
+        given = X if weights is None else np.where(weights[:, None], X, np.nan)
+        ours = LinearObjective(LAYOUTS[layout](given), y, loss, sample_weight=weights)
+        assert ours(params) == pytest.approx(value, rel=1e-12)
+        np.testing.assert_allclose(ours.gradient(params), [*slope @ X, slope.sum()], atol=1e-12)
+
+
 def test_python_loss_with_sum_and_penalty():
     X, y, rng = data(50, 4)
     params, loss = rng.normal(size=5), Quartic(reduction="sum")

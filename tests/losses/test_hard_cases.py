@@ -3,7 +3,7 @@
 import mpmath as mp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pointwise_cases import CASES, exact
@@ -132,3 +132,36 @@ def test_kl_with_a_shared_zero():
     p, y = [0.5, 0.5, 0], [0.25, 0.75, 0]
     for value in ap.KLDivLoss()(p, y), ap.KLDivLoss()([p], [y]):
         assert value == pytest.approx(0.13081203594113696, rel=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("from_logits", [False, True])
+@pytest.mark.parametrize("logit", [-25, -12, -2, 0, 3, 15])
+def test_summed_bce_from_nearly_right_to_badly_wrong(dtype, from_logits, logit):
+    z = (logit + np.random.default_rng(0).uniform(-1, 1, 5001)).astype(dtype)
+    p = z if from_logits else 1 / (1 + np.exp(-z))
+    exact_p = p.astype(np.longdouble)
+    truth = np.logaddexp(0, exact_p) if from_logits else -np.log1p(-exact_p)
+    value = ap.BCELoss(from_logits)(p, np.zeros_like(p))
+    assert value == pytest.approx(float(truth.mean()), rel=4 * float(np.finfo(dtype).eps), abs=0)
+
+
+@given(
+    dtype=st.sampled_from([np.float32, np.float64]),
+    classes=st.sampled_from([2, 3, 4, 8, 9, 17, 63, 64, 65, 1025, 2049]),
+    rows=st.integers(1, 70),
+    margin=st.sampled_from([-30, 0, 14, 33, 60]),
+)
+@settings(max_examples=120)
+def test_softmax_at_labels_keeps_a_confident_answers_digits(dtype, classes, rows, margin):
+    rng = np.random.default_rng(rows)
+    z, labels = rng.uniform(-1, 1, (rows, classes)), rng.integers(classes, size=rows)
+    chosen = labels[:, None] == np.arange(classes)
+    z = (z + margin * chosen).astype(dtype)
+    odds = np.exp(z.astype(np.longdouble))
+    own, rest = odds[chosen], (odds * ~chosen).sum(axis=1)
+    slope = np.where(chosen, -rest[:, None], odds) / (own + rest)[:, None]
+    value, gradient = ap.CCELoss(True, reduction="sum").value_and_gradient(z, labels)
+    tolerance = 64 * float(np.finfo(dtype).eps)
+    assert value == pytest.approx(float(np.log1p(rest / own).sum()), rel=tolerance, abs=0)
+    assert_allclose(gradient, slope.astype(float), rtol=tolerance)

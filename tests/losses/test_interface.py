@@ -1,5 +1,6 @@
 """Containers, precision, errors, names and subclasses."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -159,6 +160,36 @@ def test_out_is_filled_or_refused():
         with pytest.raises((ValueError, TypeError), match=r"^out "):
             MSE.value_and_gradient(p, y, out=out)
     assert_array_equal(p, 1)
+    both = np.ones(7)
+    for arguments in (both[:4], y), (y, both[:4]), (p, y, both[:4]):
+        with pytest.raises(ValueError, match="out overlaps"):
+            MSE.value_and_gradient(*arguments, out=both[3:])
+    out = np.empty(4)
+    assert MSE.value_and_gradient(p, y, out=out)[1] is out
+    assert_array_equal([*both, *2 * out], 1)
+
+
+@pytest.mark.parametrize("weights", [np.ones(0), np.ones(3), np.ones((4, 1)), np.ones(4, complex)])
+def test_plain_arrays_do_not_excuse_bad_weights(weights):
+    for call in MSE, MSE.gradient, MSE.hessian, ap.MSELoss(reduction="none"):
+        with pytest.raises((ValueError, TypeError), match="sample_weight"):
+            call(np.ones(4), np.zeros(4), weights)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_result_is_reused_only_when_every_view_is_gone(order):
+    p, loss = np.ones((1 << 21, 2), order=order), ap.MAELoss(reduction="sum")
+    first = loss.gradient(p, 0 * p)
+    address, view = first.ctypes.data, torch.from_numpy(first[5:].T)
+    del first
+    second = loss.gradient(p, 2 * p)
+    assert second.flags[order]
+    assert (view == 1).all()
+    del view
+    third = loss.gradient(p, p)
+    assert third.ctypes.data == address or sys.platform != "linux"
+    assert (second == -1).all()
+    assert not third.any()
 
 
 def test_parameters_are_validated_and_take_effect():

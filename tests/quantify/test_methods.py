@@ -205,3 +205,13 @@ def test_classes_that_cannot_be_told_apart(quantifier):
     quantifier.fit(X, np.arange(12) % 3)
     assert quantifier.predict(X).sum() == pytest.approx(1)
     assert np.isfinite(quantifier.predict_interval(X, n_resamples=5)).all()
+
+
+@given(st.integers(2, 40), st.integers(0, 100))
+def test_counting_takes_the_first_of_tied_classes(classes, seed):
+    votes = np.random.default_rng(seed).integers(1, 4, (200, classes))
+    posteriors = votes / votes.sum(axis=1, keepdims=True)
+    quantifier = q.CC("precomputed").fit(np.eye(classes), np.arange(classes))
+    assert_allclose(
+        quantifier.predict(posteriors) * 200, np.bincount(votes.argmax(1), None, classes)
+    )

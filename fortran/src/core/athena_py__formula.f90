@@ -3,7 +3,7 @@ module athena_py__formula
   use, intrinsic :: iso_fortran_env, only: int64, real32, real64
   implicit none (type, external)
   private
-  public :: formula_type, traits_type, real_value, is_positive
+  public :: formula_type, traits_type, real_value, is_positive, through_evaluate
 
   ! Not from ieee_arithmetic, whose users may pay to save the floating-point state in each call.
   real(real64), parameter, public :: not_a_number = &
@@ -48,6 +48,11 @@ module athena_py__formula
       real(real64), intent(out) :: value(:), slope(:), curvature(:)
     end subroutine evaluate_interface
   end interface
+
+  interface through_evaluate
+    !! `evaluate_block` as any type has it, for one that overrides a built-in loss's `evaluate`.
+    module procedure evaluate_block32, evaluate_block64
+  end interface through_evaluate
 
   ! Elements for each call of `evaluate`: few, so that its outputs never leave the fastest cache.
   integer, parameter :: piece = 256

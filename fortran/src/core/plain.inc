@@ -1,4 +1,4 @@
-  ! Short cuts for the commonest work, for sweep.inc. Each gives the total between two offsets from 0,
+  ! Short cuts for the commonest work, for sweep.inc. Each gives the total between two offsets,
   ! and writes the gradient. Unless that total is finite, the tiles must go through sweep_tile.
 
   real(real64) function plain_total(loss, task, plan, start, finish) result(total)

@@ -170,8 +170,8 @@ contains
           tile%borrowed%address = tile%borrowed%address + part%bytes * design%columns(1)
           return
         end if
-        m = min(m, 1 + 2 * min(tile%ahead%patience, 2**28) / design%padded)
-        tile%ahead%done = m * design%padded
+        m = int(min(int(m, int64), 1 + 2 * tile%ahead%patience / design%padded))
+        tile%ahead%done = m * int(design%padded, int64)
         call catch_up(tile%ahead)
         if (part%bytes == 4) then
           call load_dense32(design, part, row, m, coef, tile%z(:, done + 1:), &
@@ -199,13 +199,15 @@ contains
     integer(int64), intent(in) :: row
     logical, intent(in) :: copied
     type(tile_type), intent(inout) :: tile
+    integer(int64) :: last
 
+    last = min(part%rows, tile%finish - tile%rows_before) - 1
     ! The processor's own prefetcher does better on very long rows.
     if (part%column_step == 1 .and. is_large(part) &
         .and. part%row_step <= min(2 * design%padded, 6144 / int(part%bytes))) then
       call aim(tile%ahead, transfer(address_of(part, row), row), &
                tile%rows * part%row_step * part%bytes, &
-               transfer(address_of(part, min(part%rows, tile%finish - tile%rows_before) - 1), row), &
+               transfer(address_of(part, last), row), &
                tile%rows * int(merge(design%padded, design%features, copied), int64), tile%passes)
     else
       tile%ahead = fetcher_type()

@@ -7,9 +7,12 @@ module athena_py__fetcher
   private
   public :: aim, catch_up
 
+  integer, parameter :: burst = 512  !! Bytes asked for at a time
+  integer(int64), parameter :: slack = 6144  !! Well within the reach of `prefetch_beyond`
+
   type, public :: fetcher_type
-    integer :: done = 0  !! Entries gone through since `catch_up`
-    integer :: patience = huge(1) - 2**20  !! The most before it should be called
+    integer(int64) :: done = 0  !! Entries gone through since `catch_up`
+    integer(int64) :: patience = 2_int64**40  !! The most before it should be called
     real(real64) :: rate = 0  !! Bytes to ask for with each entry
     integer(int64) :: fetched = 0, limit = 0  !! Addresses
   end type fetcher_type
@@ -24,11 +27,11 @@ contains
     integer(int64) :: lead
 
     ! The first pass reads faster than this asks, and must not overtake it.
-    lead = min(start + bytes - min(bytes / passes, 6144_int64), limit)
+    lead = min(start + bytes - min(bytes / passes, slack), limit)
     if (ahead%fetched < start .or. ahead%fetched > start + 2 * bytes) ahead%fetched = start
     call prefetch_beyond(ahead%fetched, lead)
     ahead%rate = real(bytes, real64) / real(entries * passes, real64)
-    ahead = fetcher_type(0, int(512 / ahead%rate), ahead%rate, max(lead, ahead%fetched), &
+    ahead = fetcher_type(0, int(burst / ahead%rate, int64), ahead%rate, max(lead, ahead%fetched), &
                          min(lead + bytes, limit))
   end subroutine aim
 

@@ -1,14 +1,15 @@
 module athena_py__linear_pass
   !! One pass over a design: the linear predictor, its loss, and all the sums that a step needs.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__design, only: design_type, is_large, lanes, load_column, load_tile, make_tile, &
-    row_block, tile_type, view_type
+  use athena_py__design, only: design_type, lanes, load_column, load_tile, make_tile, row_block, &
+    tile_type, view_type
   use athena_py__formula, only: formula_type
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, max_height, multiply
+  use athena_py__tiling, only: group_count, min_group_work, rows_in, tile_height
   !$ use omp_lib, only: omp_get_max_threads
   implicit none (type, external)
   private
-  public :: pass_type, linear_pass, predict
+  public :: pass_type, linear_pass
 
   ! What a pass sums besides the value and gradient. The Hessian and the outer products of the rows'
   ! gradients are square. `diagonal` is two vectors: the Hessian's diagonal and its intercept row.
@@ -18,7 +19,6 @@ module athena_py__linear_pass
   integer, parameter, public :: no_rows = 0, residual_sizes = 1, slope_ratios = 2
   integer, parameter, public :: scalars = 3  !! Sums of the value, squared slope and curvature
 
-  integer(int64), parameter :: min_group_work = 2**17, max_groups = 128
   integer(int64), parameter :: waiting_entries = 2**17
 
   type :: pass_type
@@ -76,94 +76,11 @@ contains
     end if
   end subroutine linear_pass
 
-  subroutine predict(design, coef, predictor)
-    type(design_type), intent(in) :: design
-    real(real64), intent(in) :: coef(:, :)  !! (width, outputs)
-    real(real64), intent(out) :: predictor(size(coef, 2), design%rows)
-    real(real64), allocatable :: padded_coef(:, :)
-    integer(int64) :: groups, group
-
-    allocate(padded_coef(design%padded, size(coef, 2)), source=0.0_real64)
-    padded_coef(:design%width, :) = coef
-    groups = group_count(design, design%entries * size(coef, 2) / (4 * min_group_work))
-    if (groups == 1) then
-      call predict_rows(0_int64, design%rows)
-    else
-      !$omp parallel do schedule(static)
-      do group = 1, groups
-        call predict_rows(rows_in(design, group - 1, groups), rows_in(design, group, groups))
-      end do
-    end if
-
-  contains
-
-    subroutine predict_rows(start, finish)
-      integer(int64), intent(in) :: start, finish
-      type(tile_type), target :: tile
-      real(real64) :: column(max_height)
-      integer(int64) :: first
-      integer :: height, m, k
-
-      height = tile_height(design, .false.)
-      call make_tile(design, height, size(padded_coef, 2), tile)
-      tile%finish = finish
-      do first = start, finish - 1, height
-        m = int(min(int(height, int64), finish - first))
-        call load_tile(design, first, m, padded_coef(:, 1), .true., tile)
-        do k = 1, size(padded_coef, 2)
-          call multiply(design, tile, padded_coef(:, k), k == 1, column)
-          predictor(k, first + 1:first + m) = column(:m)
-        end do
-      end do
-    end subroutine predict_rows
-
-  end subroutine predict
-
   pure logical function is_square(pass)
     type(pass_type), intent(in) :: pass
 
     is_square = pass%matrix /= no_matrix .and. pass%matrix /= diagonal
   end function is_square
-
-  pure integer(int64) function group_count(design, wanted)
-    !! A power of two, which the usual numbers of threads divide.
-    type(design_type), intent(in) :: design
-    integer(int64), intent(in) :: wanted
-
-    group_count = 1
-    do while (2 * group_count <= min(wanted, max_groups, design%rows / 32))
-      group_count = 2 * group_count
-    end do
-  end function group_count
-
-  pure integer(int64) function rows_in(design, first_groups, groups)
-    !! Whole blocks of rows, until the last group.
-    type(design_type), intent(in) :: design
-    integer(int64), intent(in) :: first_groups, groups
-
-    rows_in = design%rows
-    if (first_groups < groups) rows_in = first_groups * (design%rows / row_block) / groups * row_block
-  end function rows_in
-
-  pure integer function tile_height(design, square)
-    !! Few enough rows to stay in the fastest cache, unless a matrix or a column needs a longer run.
-    type(design_type), intent(in) :: design
-    logical, intent(in) :: square
-    integer :: bytes, unit
-
-    tile_height = max_height
-    if (design%sparse .or. design%rows == 0) return
-    ! From memory, a tile shares that cache with the rows that are on their way.
-    bytes = merge(12288, 24576, is_large(design%parts(1)) .and. design%padded > 24)
-    tile_height = bytes / (design%padded * int(design%parts(1)%bytes))
-    unit = merge(16, row_block, tile_height > 64)
-    tile_height = max(row_block, tile_height - mod(tile_height, unit))
-    if (design%parts(1)%column_step > 1) then
-      tile_height = max(tile_height, 16 * max(4, 2048 / design%padded))
-    end if
-    if (square) tile_height = max(tile_height, merge(128, 64, design%padded > 96))
-    tile_height = min(tile_height, max_height)
-  end function tile_height
 
   subroutine sum_groups(design, pass, coef, groups, parts, totals, per_row)
     !! Groups of rows are added to the totals in order, so the bits do not depend on the threads.
@@ -204,7 +121,8 @@ contains
       ! Threads take groups as they come, since another pool's spinning thread may hold one back.
       !$omp do schedule(monotonic: dynamic)
       do slot = 1, slots
-        call sum_rows(rows_in(design, done + slot - 1, groups), rows_in(design, done + slot, groups))
+        call sum_rows(rows_in(design, done + slot - 1, groups), &
+                      rows_in(design, done + slot, groups))
         parts(:, slot) = 0
         call add_sums(design%width, pass, sums, parts(:, slot))
       end do

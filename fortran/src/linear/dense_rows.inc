@@ -99,8 +99,9 @@
             at = (i - 1) * step + j
             !GCC$ unroll 1
             do k = 1, span
-              total(j + k) = total(j + k) + (w1 * x(at + k) + w2 * x(at + step + k) &
-                                             + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
+              total(j + k) = total(j + k) &
+                             + (w1 * x(at + k) + w2 * x(at + step + k) &
+                                + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
             end do
           end do
         end do

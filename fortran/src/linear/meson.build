@@ -3,7 +3,9 @@ sources += files(
   'athena_py__gauss_newton.f90',
   'athena_py__interior.f90',
   'athena_py__linear_pass.f90',
+  'athena_py__predict.f90',
   'athena_py__step_algebra.f90',
+  'athena_py__tiling.f90',
 )
 templates += [
   [files('athena_py__design.F90'), files('load_dense.inc')],

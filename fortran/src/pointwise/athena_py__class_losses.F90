@@ -2,8 +2,8 @@ module athena_py__class_losses
   !! Losses for two or more classes; class.inc and softmax.inc hold their formulas.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__formula, only: any_real, not_a_number, real_value, traits_type, unit_interval, &
-    zero_or_one
+  use athena_py__formula, only: any_real, not_a_number, real_value, through_evaluate, &
+    traits_type, unit_interval, zero_or_one
   use athena_py__softmax32, only: softmax_cce, softmax_cce_at_labels
   use athena_py__softmax64, only: softmax_cce, softmax_cce_at_labels
   implicit none (type, external)

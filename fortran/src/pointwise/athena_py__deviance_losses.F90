@@ -2,7 +2,8 @@ module athena_py__deviance_losses
   !! Half deviances on the log link; deviance.inc holds their formulas.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__formula, only: non_negative, positive, real_value, traits_type
+  use athena_py__formula, only: non_negative, not_a_number, positive, real_value, &
+    through_evaluate, traits_type
   implicit none (type, external)
   private
 

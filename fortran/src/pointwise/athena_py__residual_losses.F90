@@ -2,7 +2,8 @@ module athena_py__residual_losses
   !! Losses of predicted - expected alone; residual.inc holds their formulas.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__base_loss, only: base_loss_type
-  use athena_py__formula, only: is_positive, real_value, traits_type
+  use athena_py__formula, only: is_positive, not_a_number, real_value, through_evaluate, &
+    traits_type
   implicit none (type, external)
   private
 

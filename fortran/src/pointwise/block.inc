@@ -16,5 +16,9 @@
       return
     end if
 #endif
+    if (.not. same_type_as(this, own)) then
+      call through_evaluate(this, n, width, predicted, expected, scale, value, slope, curvature)
+      return
+    end if
 #define LOOPS "block_loops.inc"
 #include "formula.inc"

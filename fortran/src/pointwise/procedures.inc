@@ -15,9 +15,11 @@
     class(LOSS/**/_loss_type), intent(in) :: this
     real(real64), intent(in) :: predicted(:), expected(:)
     real(real64), intent(out) :: value(:), slope(:), curvature(:)
+    type(LOSS/**/_loss_type) :: own
 
-    call this%evaluate_block(size(predicted), size(predicted), predicted, expected, 1.0_real64, &
-                             value, slope, curvature)
+    own = this
+    call own%evaluate_block(size(predicted), size(predicted), predicted, expected, 1.0_real64, &
+                            value, slope, curvature)
   end subroutine LOSS/**/_evaluate
 
   subroutine LOSS/**/_block32(this, n, width, predicted, expected, scale, value, slope, curvature)

@@ -6,8 +6,9 @@
     real(wp), intent(inout), optional :: slope(n)
     type(LOSS/**/_loss_type) :: own
 
-#ifdef SOFTMAX
     total = not_a_number
+    if (.not. same_type_as(this, own)) return  ! An extension may have its own `evaluate`
+#ifdef SOFTMAX
     if (SOFTMAX) return
 #endif
 #define LOOPS "sum_loops.inc"

@@ -1,4 +1,4 @@
-    ! The built-in losses' loops around a user's formula: those of `sum_block` if `total` is present.
+    ! The built-in losses' loops around a user's formula: those of `sum_block`, given `total`.
     real(c_double), intent(in) :: parameters(*)
     integer(c_int), intent(in) :: n
     real(wp), intent(in) :: predicted(n), expected(n), scale

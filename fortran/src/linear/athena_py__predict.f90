@@ -1,0 +1,56 @@
+module athena_py__predict
+  !! A design times coefficients.
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__design, only: design_type, load_tile, make_tile, tile_type
+  use athena_py__row_algebra, only: max_height, multiply
+  use athena_py__tiling, only: group_count, min_group_work, rows_in, tile_height
+  implicit none (type, external)
+  private
+  public :: predict
+
+contains
+
+  subroutine predict(design, coef, predictor)
+    type(design_type), intent(in) :: design
+    real(real64), intent(in) :: coef(:, :)  !! (width, outputs)
+    real(real64), intent(out) :: predictor(size(coef, 2), design%rows)
+    real(real64), allocatable :: padded_coef(:, :)
+    integer(int64) :: groups, group
+
+    allocate(padded_coef(design%padded, size(coef, 2)), source=0.0_real64)
+    padded_coef(:design%width, :) = coef
+    groups = group_count(design, design%entries * size(coef, 2) / (4 * min_group_work))
+    if (groups == 1) then
+      call predict_rows(0_int64, design%rows)
+    else
+      !$omp parallel do schedule(static)
+      do group = 1, groups
+        call predict_rows(rows_in(design, group - 1, groups), rows_in(design, group, groups))
+      end do
+    end if
+
+  contains
+
+    subroutine predict_rows(start, finish)
+      integer(int64), intent(in) :: start, finish
+      type(tile_type), target :: tile
+      real(real64) :: column(max_height)
+      integer(int64) :: first
+      integer :: height, m, k
+
+      height = tile_height(design, .false.)
+      call make_tile(design, height, size(padded_coef, 2), tile)
+      tile%finish = finish
+      do first = start, finish - 1, height
+        m = int(min(int(height, int64), finish - first))
+        call load_tile(design, first, m, padded_coef(:, 1), .true., tile)
+        do k = 1, size(padded_coef, 2)
+          call multiply(design, tile, padded_coef(:, k), k == 1, column)
+          predictor(k, first + 1:first + m) = column(:m)
+        end do
+      end do
+    end subroutine predict_rows
+
+  end subroutine predict
+
+end module athena_py__predict
