@@ -159,6 +159,7 @@ contains
     real(wp) :: mixture(piece), slopes(piece)
     integer(int64) :: items, first, last, i
     integer :: status, dim, n, k
+    logical :: sound
 
     dim = 1
     if (present(class_dim)) dim = class_dim
@@ -179,10 +180,12 @@ contains
       last = min(first + piece - 1, items)
       n = int(last - first + 1)
       if (dim == 1) then
-        if (outside(n * size(prevalence, kind=int64), likelihoods(:, first:last))) then
-          status = stat_bad_expected
+        call mix_items(size(prevalence), n, prevalence, likelihoods(:, first:last), mixture, sound)
+        if (.not. sound) then
+          if (outside(n * size(prevalence, kind=int64), likelihoods(:, first:last))) then
+            status = stat_bad_expected
+          end if
         end if
-        call mix_items(size(prevalence), n, prevalence, likelihoods(:, first:last), mixture)
       else
         mixture(:n) = 0
         do k = 1, size(prevalence)
@@ -206,14 +209,16 @@ contains
     call finish(status, value, gradient, stat)
   end subroutine mixture_gradient
 
-  pure subroutine mix_items(classes, n, p, likelihoods, mixture)
+  pure subroutine mix_items(classes, n, p, likelihoods, mixture, sound)
     integer, intent(in) :: classes, n
     real(wp), intent(in) :: p(classes), likelihoods(classes, n)
     real(wp), intent(out) :: mixture(n)
+    logical, intent(out) :: sound  !! If true, no likelihood is negative or infinite
     integer, parameter :: lanes = 8
-    real(wp) :: parts(lanes, piece), last_p(lanes)
-    integer :: whole, first, i, k
+    real(wp) :: parts(lanes, piece), last_p(lanes), part(lanes)
+    integer(int64) :: signs(lanes), whole, first, i, k
 
+    sound = .false.
     if (classes == 2) then
       mixture = p(1) * likelihoods(1, :) + p(2) * likelihoods(2, :)
     else if (classes < lanes) then
@@ -226,21 +231,25 @@ contains
       whole = (classes - 1) / lanes * lanes
       last_p = p(classes - lanes + 1:)
       last_p(:whole + lanes - classes) = 0
+      signs = 0
       do i = 1, n
-        !$omp simd
+        !GCC$ unroll 1
         do k = 1, lanes
-          parts(k, i) = last_p(k) * likelihoods(classes - lanes + k, i)
+          part(k) = last_p(k) * likelihoods(classes - lanes + k, i)
+          signs(k) = ior(signs(k), transfer(likelihoods(classes - lanes + k, i), i))
         end do
-      end do
-      do first = 0, whole - 1, lanes
-        do i = 1, n
-          !$omp simd
+        !GCC$ unroll 1
+        do first = 0, whole - 1, lanes
+          !GCC$ unroll 1
           do k = 1, lanes
-            parts(k, i) = parts(k, i) + p(first + k) * likelihoods(first + k, i)
+            part(k) = part(k) + p(first + k) * likelihoods(first + k, i)
+            signs(k) = ior(signs(k), transfer(likelihoods(first + k, i), i))
           end do
         end do
+        parts(:, i) = part
       end do
       mixture = sum(parts(:, :n), 1)
+      sound = iany(signs) >= 0 .and. abs(dot(n, mixture, ones)) <= huge(part)
     end if
   end subroutine mix_items
 

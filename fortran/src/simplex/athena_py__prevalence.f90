@@ -18,9 +18,9 @@ module athena_py__prevalence
   real(wp), parameter :: tolerance = 1.0e-6_wp
   ! Entries of all matrices together, from which threads pay.
   integer(int64), parameter :: threaded_from = 20000
-  ! And of a single matrix. Its threads meet after every pass, which can cost milliseconds when
-  ! another pool is spinning on their cores.
-  integer(int64), parameter :: shared_from = 2**21
+  ! And of a single matrix. Its threads meet after every pass, which costs a tenth of a
+  ! millisecond when another pool is spinning on their cores.
+  integer(int64), parameter :: shared_from = 2**20
 
   type, public :: batch_type
     !! The inputs and outputs of one call. One matrix or one target may serve all bags.
