@@ -12,7 +12,7 @@ import scipy.optimize
 import scipy.sparse
 import statsmodels.api as sm
 from harness import burst, race, report, wanted
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 from athena_py import HuberLoss, LinearObjective, fit_linear, get_loss
 
@@ -36,7 +36,7 @@ def design(rows, features, density=None):
 def data(loss, *shape):
     X, signal = design(*shape)
     rng = np.random.default_rng(1)
-    if loss == "bce":
+    if loss in ("bce", "hinge"):
         return X, (2 * signal + rng.logistic(size=len(signal)) > 0) * 1.0
     if loss == "poisson":
         return X, rng.poisson(np.exp(signal / 2)) * 1.0
@@ -183,6 +183,9 @@ def rows():
                 {"l1": l1},
             ),
         ]
+    for shape, l2 in ((1_000, 2_000), 1e-2), (sparse, 1e-4):
+        machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)
+        cases.append(("Hinge, l2", "hinge", shape, {"LinearSVC": machine}, 1, {"l2": l2}))
     for name, loss, shape, peers, target, options in cases:
         if wanted(case := label(name, shape)):
             yield fit_row(case, loss, shape, peers, target, **options)

@@ -113,19 +113,19 @@ class _Terms:
 
 
 class Interior:
-    """Has the interface of `Descent`. `gram` is the mean outer product of rows."""
+    """Has the interface of `Descent`. `squares` holds each column's mean square."""
 
     tolerance, last_step = 1.0, 0.0
 
-    def __init__(self, problem: Problem, kinks: Kinks, gram: Array, report: Report) -> None:
+    def __init__(self, problem: Problem, kinks: Kinks, squares: Array, report: Report) -> None:
         self.problem, self.kinks, self.report = problem, kinks, report
         self.failure: str | None = None
-        self._squares, model = gram.diagonal(), problem.model
+        self._squares, model = squares, problem.model
         self._unused = None if model.weights is None else np.flatnonzero(model.weights == 0)
         self._penalised = np.flatnonzero(0 if problem.lasso is None else problem.lasso)
         self._far = math.inf
         used = None if model.weights is None else model.weights > 0
-        distances = np.abs(self._excess(np.zeros(len(gram)), 1.0)[0])
+        distances = np.abs(self._excess(np.zeros(len(squares)), 1.0)[0])
         #: The size of a typical excess before any fit.
         self._unit = _typical(model, distances, 0.0, used) or 1.0
         self._far = 1e60 * self._unit

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from athena_py._ranks import Ranks
 from athena_py._warnings import ConvergenceWarning, RankWarning
+from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._model import Model
 from athena_py.fitting._result import LinearFit
 from athena_py.fitting._route import Route
@@ -48,7 +49,8 @@ def fit_linear(
         scale: None leaves residuals in the data's units. With a scale s the loss is
             s²·loss(residual / s): "mad" estimates s jointly, as R's `rlm` does, and "mm" takes it
             and the start from a high-breakdown fit, as `lmrob` does, for `TukeyLoss`.
-        solver: "auto", or a method of `scipy.optimize.minimize`.
+        solver: "auto", a method of `scipy.optimize.minimize`, or "interior" to have a piecewise
+            linear loss fitted exactly, with standard errors, even where that is slow.
         comm: An mpi4py communicator. Each rank passes its own rows, and all get the same fit.
         callback: Called after each step, on every rank, with a dict that JSON can hold.
         start: Such a dict, to resume from.
@@ -66,6 +68,10 @@ def fit_linear(
         ranks.agree(l2=l2, l1=l1, scale=scale, solver=method, start=start, callback=bool(callback))
         route = Route(model, l2, l1, scale, method, callback)
         route.solve(start)
+        if isinstance(route.solver, DualAscent) and route.solver.gave_way:
+            steps, route = route.steps, Route(model, l2, l1, scale, "interior", callback)
+            route.steps = steps
+            route.solve(None)
         errors, weights, objective = route.assess()
     coef = route.basis.to_user(route.coef.reshape(model.outputs, -1))
     features, single = model.design.features, model.outputs == 1
@@ -90,8 +96,10 @@ def fit_linear(
 
 
 def _method(solver: Any) -> str:
-    if not isinstance(solver, str) or solver.lower() not in ("auto", *METHODS):
-        raise ValueError(f"solver must be 'auto' or one of {', '.join(METHODS)}, not {solver!r}")
+    if not isinstance(solver, str) or solver.lower() not in ("auto", "interior", *METHODS):
+        raise ValueError(
+            f"solver must be 'auto', 'interior' or one of {', '.join(METHODS)}, not {solver!r}"
+        )
     return solver.lower()
 
 

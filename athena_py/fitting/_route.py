@@ -13,7 +13,8 @@ from athena_py.fitting import _inference, _mm, _scale, _scipy
 from athena_py.fitting._basis import Basis
 from athena_py.fitting._descent import Descent
 from athena_py.fitting._design import Design
-from athena_py.fitting._interior import Interior, find_kinks
+from athena_py.fitting._dual import DualAscent
+from athena_py.fitting._interior import Interior, Kinks, find_kinks
 from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
 from athena_py.fitting._working_set import WorkingSet
@@ -42,19 +43,23 @@ class Route:
         self.basis = basis = Basis(model, l2, l1)
         self.penalised = bool(l2 or l1)
         kinks = find_kinks(basis.model)
-        if method != "auto" and (kinks or l1):
+        if method == "interior" and not kinks:
+            raise ValueError(f"solver='interior' needs a piecewise linear loss, not {model.loss!r}")
+        if method not in ("auto", "interior") and (kinks or l1):
             raise ValueError(
                 f"solver={method!r} needs a smooth objective, but "
                 f"{'l1' if l1 else repr(model.loss)} has a kink; solver='auto' is exact"
             )
-        self.dense = self._wants_hessian(model, method, kinks is not None)
+        self.dense = self._wants_hessian(model, method, kinks)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
         self.problem = Problem(basis.model, basis.ridge, basis.lasso)
         self.solver: Descent | Interior
         self._first = np.zeros(model.outputs * self.model.design.width)
         if kinks:
-            self.solver = Interior(self.problem, kinks, basis.gram, self._report)
+            squares = basis.gram.diagonal() if self.dense else basis.gram[0]
+            exact = Interior if self.dense else DualAscent
+            self.solver = exact(self.problem, kinks, squares, self._report)
             return
         self.curvature, self.width = self._shape() if self.model.residual else self._null_model()
         kind = WorkingSet if l1 and not self.dense else Descent
@@ -131,9 +136,10 @@ class Route:
             weights[model.weights == 0] = 0
         return errors, weights, scale * (scale * sums.value) + self.problem.penalty(coef)
 
-    def _wants_hessian(self, model: Model, method: str, kinked: bool) -> bool:
+    def _wants_hessian(self, model: Model, method: str, kinks: Kinks | None) -> bool:
         design = model.design
         size = model.outputs * design.width
+        kinked = kinks is not None and not (method == "auto" and self._suits_dual(kinks))
         needs = [
             (kinked, f"{type(model.loss).__name__}", MAX_HESSIAN),
             (self.estimate == "mm", "scale='mm'", _mm.MAX_FEATURES),
@@ -148,6 +154,13 @@ class Route:
         if not self.penalised and model.count >= design.width:
             limit = _NEWTON_PLAIN
         return size <= limit or any(need[0] for need in needs)
+
+    def _suits_dual(self, kinks: Kinks) -> bool:
+        basis = self.basis
+        ridge_alone = basis.ridge is not None and basis.lasso is None and self.estimate is None
+        # Its slopes start at zero, so the loss must be least at its one kink.
+        at_kink = len(kinks.at) == 1 and (kinks.below * (kinks.below + kinks.jump) <= 0).all()
+        return bool(basis.sparse and basis.model.ranks.size == 1 and ridge_alone and at_kink)
 
     def _shape(self) -> tuple[float, float]:
         """A residual loss's curvature at zero, and the residual at which that has halved."""

@@ -37,6 +37,7 @@ CALLS = [
     (NegativeLogLikelihoodLoss(), [(300,)]),
     (NegativeLogLikelihoodLoss("sum"), [VECTOR]),
     (MixtureNegativeLogLikelihoodLoss(), [VECTOR, TALL]),
+    (MixtureNegativeLogLikelihoodLoss(), [(19,), (300, 19)]),
     (MixtureNegativeLogLikelihoodLoss("sum"), [VECTOR, WIDE]),
     (RegularizedMixtureNLLLoss(0.5, 2.0), [VECTOR, TALL]),
 ]

@@ -7,6 +7,7 @@ module athena_py__design
   implicit none (type, external)
   private
   public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column, is_large
+  public :: load_sparse
 
   integer, parameter, public :: lanes = 8  !! A tile's width is a multiple of this
   integer, parameter, public :: row_block = 4  !! And its height of this
