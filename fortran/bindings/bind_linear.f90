@@ -89,7 +89,7 @@ end subroutine lasso_sweeps
 
 subroutine inner(n, a, b, product)
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__step_algebra, only: inner_product
+  use athena_py__sums, only: inner_product
   implicit none (type, external)
   integer(int64), intent(in) :: n
   real(real64), intent(in) :: a(n), b(n)

@@ -2,6 +2,7 @@ sources += files(
   'athena_py__formula.f90',
   'athena_py__pace.f90',
   'athena_py__status.f90',
+  'athena_py__sums.f90',
   'athena_py__task.f90',
 )
 templates += [

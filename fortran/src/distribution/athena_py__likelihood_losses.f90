@@ -6,6 +6,7 @@ module athena_py__likelihood_losses
   use athena_py__matching_losses, only: mass_floor
   use athena_py__status, only: stat_bad_expected, stat_bad_parameter, stat_bad_predicted, &
     stat_bad_reduction, stat_bad_shape, stat_ok
+  use athena_py__sums, only: inner_product, total
   implicit none (type, external)
   private
 
@@ -201,7 +202,7 @@ contains
         end do
       else
         do k = 1, size(prevalence)
-          gradient(k) = gradient(k) + dot(n, slopes, likelihoods(first:last, k))
+          gradient(k) = gradient(k) + inner_product(slopes(:n), likelihoods(first:last, k))
         end do
       end if
     end do
@@ -249,7 +250,7 @@ contains
         parts(:, i) = part
       end do
       mixture = sum(parts(:, :n), 1)
-      sound = iany(signs) >= 0 .and. abs(dot(n, mixture, ones)) <= huge(part)
+      sound = iany(signs) >= 0 .and. abs(total(n, mixture)) <= huge(part)
     end if
   end subroutine mix_items
 
@@ -264,20 +265,8 @@ contains
 
     entropy%epsilon = mass_floor
     call entropy%evaluate_block(n, 1, likelihood, ones, weight, values, slopes)
-    value = value + weight * dot(n, values, ones)
+    value = value + weight * total(n, values)
   end subroutine add_items
-
-  pure real(wp) function dot(n, x, y)
-    integer, intent(in) :: n
-    real(wp), intent(in) :: x(n), y(n)
-    integer :: i
-
-    dot = 0
-    !$omp simd reduction(+:dot)
-    do i = 1, n
-      dot = dot + x(i) * y(i)
-    end do
-  end function dot
 
   pure logical function outside(n, x)
     !! Whether an entry is infinite, or negative by more than rounding.

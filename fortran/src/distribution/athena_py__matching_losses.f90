@@ -5,6 +5,7 @@ module athena_py__matching_losses
   use athena_py__divergence, only: affinity_term, bin_floor, divergence_type, hellinger_term, &
     jeffreys_term, probsymm_term, square_term, topsoe_term, unknown_term
   use athena_py__formula, only: any_real, non_negative, not_a_number, traits_type
+  use athena_py__sums, only: total
   implicit none (type, external)
   private
 
@@ -211,18 +212,6 @@ contains
     end do
     inverse_mass = merge(1 / mass, not_a_number, mass <= huge(mass))
   end function inverse_mass
-
-  pure real(wp) function total(n, x)
-    integer, intent(in) :: n
-    real(wp), intent(in) :: x(n)
-    integer :: i
-
-    total = 0
-    !$omp simd reduction(+:total)
-    do i = 1, n
-      total = total + x(i)
-    end do
-  end function total
 
   elemental real(wp) function at_least(x, bound)
     !! Unlike max, it keeps a NaN, and it keeps an infinity from being taken for a number.

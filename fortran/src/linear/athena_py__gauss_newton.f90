@@ -2,7 +2,8 @@ module athena_py__gauss_newton
   !! A step for a nonlinear model. Each row's loss is replaced by the parabola that has its slope
   !! and bends at least as much; their sum is |R step + c|**2 / 2, plus a constant.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__step_algebra, only: inner_product, invert
+  use athena_py__step_algebra, only: invert
+  use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
   public :: triangulate, solve_triangle, solve_damped

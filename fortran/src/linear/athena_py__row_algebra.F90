@@ -4,12 +4,13 @@ module athena_py__row_algebra
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__design, only: design_type, lanes, row_block, tile_type, view_type
   use athena_py__fetcher, only: catch_up, fetcher_type
+  use athena_py__sums, only: sum_of => total
   implicit none (type, external)
   private
   public :: multiply, add_rows, add_squares, add_gram, clear_row
 
   integer, parameter, public :: max_height = 256
-  integer, parameter :: stretch = 64  !! Columns between looks at the fetcher
+  integer, parameter :: panel = 96  !! Columns at a time, so that the fetcher is called often
 
 contains
 
@@ -30,17 +31,15 @@ contains
         if (tile%borrowed%bytes == 4) call multiply_columns32(design, tile, coef, predictor)
         if (tile%borrowed%bytes == 8) call multiply_columns64(design, tile, coef, predictor)
       else
-        associate (rows => tile%borrowed, n => design%features)
-          if (rows%bytes == 4) call multiply32(rows, tile%rows, n, coef, products, tile%ahead)
-          if (rows%bytes == 8) call multiply64(rows, tile%rows, n, coef, products, tile%ahead)
-        end associate
+        call multiply_panels(tile%borrowed, tile%rows, design%features, coef, products, tile%ahead)
         call add_lanes(tile%rows, products, predictor)
       end if
       if (design%intercept) predictor(:tile%rows) = predictor(:tile%rows) + coef(design%width)
     else if (design%whole_rows .and. loaded_with) then
       call add_lanes(tile%rows, tile%products, predictor)
     else
-      call multiply64(copied(tile), padded_rows(tile), design%padded, coef, products, tile%ahead)
+      call multiply_panels(copied(tile), padded_rows(tile), design%padded, coef, products, &
+                           tile%ahead)
       call add_lanes(tile%rows, products, predictor)
     end if
   end subroutine multiply
@@ -58,15 +57,13 @@ contains
       call add_columns32(design, tile, weights, total)
     else if (design%by_columns .and. tile%borrowed%bytes == 8) then
       call add_columns64(design, tile, weights, total)
-    else if (tile%borrowed%bytes == 4) then
-      call add32(tile%borrowed, tile%rows, design%features, weights, total, tile%ahead)
-    else if (tile%borrowed%bytes == 8) then
-      call add64(tile%borrowed, tile%rows, design%features, weights, total, tile%ahead)
+    else if (tile%borrowed%bytes /= 0) then
+      call add_panels(tile%borrowed, tile%rows, design%features, weights, total, tile%ahead)
     else
-      call add64(copied(tile), padded_rows(tile), design%padded, weights, total, tile%ahead)
+      call add_panels(copied(tile), padded_rows(tile), design%padded, weights, total, tile%ahead)
     end if
     if (design%intercept .and. (design%sparse .or. tile%borrowed%bytes /= 0)) then
-      total(design%width) = total(design%width) + lane_sum(tile%rows, weights)
+      total(design%width) = total(design%width) + sum_of(tile%rows, weights)
     end if
   end subroutine add_rows
 
@@ -138,6 +135,74 @@ contains
     padded_rows = tile%rows + modulo(-tile%rows, row_block)
   end function padded_rows
 
+  subroutine multiply_panels(rows, m, width, coef, sums, ahead)
+    type(view_type), intent(in) :: rows
+    integer, intent(in) :: m, width
+    real(real64), intent(in) :: coef(width)
+    real(real64), intent(out) :: sums(lanes, m)
+    type(fetcher_type), intent(inout) :: ahead
+    real(real32), pointer, contiguous :: narrow(:)
+    real(real64), pointer, contiguous :: wide(:)
+    real(real64) :: earlier(lanes, max_height)
+    integer :: first, n
+
+    call point_at(rows, m, width, narrow, wide)
+    first = 1
+    do while (first <= width)
+      n = panel_width(width - first + 1, ahead)
+      if (first > 1) earlier(:, :m) = sums
+      if (rows%bytes == 4) then
+        call multiply32(narrow(first:), rows%row_step, m, n, coef(first:), sums, ahead)
+      else
+        call multiply64(wide(first:), rows%row_step, m, n, coef(first:), sums, ahead)
+      end if
+      if (first > 1) sums = sums + earlier(:, :m)
+      first = first + n
+    end do
+  end subroutine multiply_panels
+
+  subroutine add_panels(rows, m, width, weights, total, ahead)
+    type(view_type), intent(in) :: rows
+    integer, intent(in) :: m, width
+    real(real64), intent(in) :: weights(m)
+    real(real64), intent(inout) :: total(width)
+    type(fetcher_type), intent(inout) :: ahead
+    real(real32), pointer, contiguous :: narrow(:)
+    real(real64), pointer, contiguous :: wide(:)
+    integer :: first, n
+
+    call point_at(rows, m, width, narrow, wide)
+    first = 1
+    do while (first <= width)
+      n = panel_width(width - first + 1, ahead)
+      if (rows%bytes == 4) then
+        call add32(narrow(first:), rows%row_step, m, n, weights, total(first:), ahead)
+      else
+        call add64(wide(first:), rows%row_step, m, n, weights, total(first:), ahead)
+      end if
+      first = first + n
+    end do
+  end subroutine add_panels
+
+  subroutine point_at(rows, m, width, narrow, wide)
+    !! The rows' entries, as either precision.
+    type(view_type), intent(in) :: rows
+    integer, intent(in) :: m, width
+    real(real32), intent(out), pointer, contiguous :: narrow(:)
+    real(real64), intent(out), pointer, contiguous :: wide(:)
+
+    call c_f_pointer(transfer(rows%address, c_null_ptr), narrow, [(m - 1) * rows%row_step + width])
+    call c_f_pointer(transfer(rows%address, c_null_ptr), wide, shape(narrow, int64))
+  end subroutine point_at
+
+  pure integer function panel_width(left, ahead)
+    !! The last panel takes what would be too narrow for another.
+    integer, intent(in) :: left
+    type(fetcher_type), intent(in) :: ahead
+
+    panel_width = merge(panel, left, ahead%rate > 0 .and. left >= panel + panel / 2)
+  end function panel_width
+
   subroutine progress(ahead, entries)
     type(fetcher_type), intent(inout) :: ahead
     integer, intent(in) :: entries
@@ -151,18 +216,6 @@ contains
 
     copied = view_type(transfer(c_loc(tile%z), 0_int64), tile%rows, size(tile%z, 1), 1, 8)
   end function copied
-
-  pure real(real64) function lane_sum(n, x) result(total)
-    integer, intent(in) :: n
-    real(real64), intent(in) :: x(n)
-    integer :: i
-
-    total = 0
-    !$omp simd reduction(+:total)
-    do i = 1, n
-      total = total + x(i)
-    end do
-  end function lane_sum
 
 #define BITS 32
 #include "dense_rows.inc"

@@ -1,23 +1,13 @@
 module athena_py__step_algebra
   !! Small linear algebra between passes. BLAS would wake its own threads for it, and they would
   !! then spin against those of the next pass, which doubles the time of a fit.
-  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
-  public :: descend_coordinates, inner_product, subtract_share, factorise, solve, invert
+  public :: descend_coordinates, subtract_share, factorise, solve, invert
 
 contains
-
-  real(real64) function inner_product(a, b) result(total)
-    real(real64), intent(in), contiguous :: a(:), b(:)
-    integer(int64) :: i
-
-    total = 0
-    !$omp simd reduction(+:total)
-    do i = 1, size(a, kind=int64)
-      total = total + a(i) * b(i)
-    end do
-  end function inner_product
 
   subroutine subtract_share(probe, direction, factor, offset, vector, share)
     !! One turn of either loop of the L-BFGS recursion.

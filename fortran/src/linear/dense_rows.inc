@@ -1,117 +1,87 @@
-  ! Products with dense rows of one precision, `row_block` rows at a time. A row's last vector
-  ! overlaps the one before, so that nothing beyond its `width` entries is read.
+  ! Products with a panel of dense rows of one precision, `row_block` rows at a time. A row's last
+  ! vector overlaps the one before, so that nothing beyond its `width` entries is read.
 
-  subroutine multiply/**/BITS(rows, m, width, coef, sums, ahead)
+  subroutine multiply/**/BITS(x, step, m, width, coef, sums, ahead)
     integer, parameter :: span = 512 / BITS
-    type(view_type), intent(in) :: rows
+    integer(int64), value :: step
     integer, value :: m, width
+    real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
     real(real64), intent(in) :: coef(width)
     real(real64), intent(out) :: sums(lanes, m)
     type(fetcher_type), intent(inout) :: ahead
-    real(real/**/BITS), pointer, contiguous :: entries(:)
-    real(real64) :: last(span)
-    integer :: whole
+    real(real64), dimension(span) :: last, s1, s2, s3, s4
+    integer(int64) :: whole, at, i, j, k
 
-    call c_f_pointer(transfer(rows%address, c_null_ptr), entries, [(m - 1) * rows%row_step + width])
     whole = (width - 1) / span * span
-    last = 0
-    last(span - (width - whole) + 1:) = coef(whole + 1:)
-    call each_block(entries, rows%row_step)
-
-  contains
-
-    subroutine each_block(x, step)
-      integer(int64), value :: step
-      real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
-      real(real64), dimension(span) :: s1, s2, s3, s4
-      integer(int64) :: at, start, i, j, k
-
-      do i = 1, m, row_block
-        at = (i - 1) * step + width - span
+    !GCC$ unroll 1
+    do k = 1, span
+      last(k) = merge(coef(width - span + k), 0.0_real64, width - span + k > whole)
+    end do
+    do i = 1, m, row_block
+      call progress(ahead, row_block * width)
+      at = (i - 1) * step + width - span
+      !GCC$ unroll 1
+      do k = 1, span
+        s1(k) = x(at + k) * last(k)
+        s2(k) = x(at + step + k) * last(k)
+        s3(k) = x(at + 2 * step + k) * last(k)
+        s4(k) = x(at + 3 * step + k) * last(k)
+      end do
+      !GCC$ unroll 1
+      do j = 0, whole - 1, span
+        at = (i - 1) * step + j
         !GCC$ unroll 1
         do k = 1, span
-          s1(k) = x(at + k) * last(k)
-          s2(k) = x(at + step + k) * last(k)
-          s3(k) = x(at + 2 * step + k) * last(k)
-          s4(k) = x(at + 3 * step + k) * last(k)
-        end do
-        do start = 0, width - 1, stretch
-          call progress(ahead, row_block * min(stretch, width - int(start)))
-          !GCC$ unroll 1
-          do j = start, min(start + stretch, int(whole, int64)) - 1, span
-            at = (i - 1) * step + j
-            !GCC$ unroll 1
-            do k = 1, span
-              s1(k) = s1(k) + x(at + k) * coef(j + k)
-              s2(k) = s2(k) + x(at + step + k) * coef(j + k)
-              s3(k) = s3(k) + x(at + 2 * step + k) * coef(j + k)
-              s4(k) = s4(k) + x(at + 3 * step + k) * coef(j + k)
-            end do
-          end do
-        end do
-        !GCC$ unroll 1
-        do k = 1, lanes
-          sums(k, i) = merge(s1(k), s1(k) + s1(k + span - lanes), span == lanes)
-          sums(k, i + 1) = merge(s2(k), s2(k) + s2(k + span - lanes), span == lanes)
-          sums(k, i + 2) = merge(s3(k), s3(k) + s3(k + span - lanes), span == lanes)
-          sums(k, i + 3) = merge(s4(k), s4(k) + s4(k + span - lanes), span == lanes)
+          s1(k) = s1(k) + x(at + k) * coef(j + k)
+          s2(k) = s2(k) + x(at + step + k) * coef(j + k)
+          s3(k) = s3(k) + x(at + 2 * step + k) * coef(j + k)
+          s4(k) = s4(k) + x(at + 3 * step + k) * coef(j + k)
         end do
       end do
-    end subroutine each_block
-
+      !GCC$ unroll 1
+      do k = 1, lanes
+        sums(k, i) = merge(s1(k), s1(k) + s1(k + span - lanes), span == lanes)
+        sums(k, i + 1) = merge(s2(k), s2(k) + s2(k + span - lanes), span == lanes)
+        sums(k, i + 2) = merge(s3(k), s3(k) + s3(k + span - lanes), span == lanes)
+        sums(k, i + 3) = merge(s4(k), s4(k) + s4(k + span - lanes), span == lanes)
+      end do
+    end do
   end subroutine multiply/**/BITS
 
-  subroutine add/**/BITS(rows, m, width, weights, total, ahead)
+  subroutine add/**/BITS(x, step, m, width, weights, total, ahead)
     integer, parameter :: span = 512 / BITS
-    type(view_type), intent(in) :: rows
+    integer(int64), value :: step
     integer, value :: m, width
+    real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
     real(real64), intent(in) :: weights(m)
     real(real64), intent(inout) :: total(width)
     type(fetcher_type), intent(inout) :: ahead
-    real(real/**/BITS), pointer, contiguous :: entries(:)
-    real(real64) :: last(span)
-    integer :: whole
+    real(real64) :: last(span), w1, w2, w3, w4
+    integer(int64) :: whole, at, i, j, k
 
-    call c_f_pointer(transfer(rows%address, c_null_ptr), entries, [(m - 1) * rows%row_step + width])
     whole = (width - 1) / span * span
     last = 0
-    call each_block(entries, rows%row_step, total)
-    total(whole + 1:) = total(whole + 1:) + last(span - (width - whole) + 1:)
-
-  contains
-
-    subroutine each_block(x, step, total)
-      integer(int64), value :: step
-      real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
-      real(real64), intent(inout) :: total(whole)
-      real(real64) :: w1, w2, w3, w4
-      integer(int64) :: at, start, i, j, k
-
-      do i = 1, m, row_block
-        w1 = weights(i)
-        w2 = weights(i + 1)
-        w3 = weights(i + 2)
-        w4 = weights(i + 3)
-        do start = 0, width - 1, stretch
-          call progress(ahead, row_block * min(stretch, width - int(start)))
-          !GCC$ unroll 1
-          do j = start, min(start + stretch, int(whole, int64)) - 1, span
-            at = (i - 1) * step + j
-            !GCC$ unroll 1
-            do k = 1, span
-              total(j + k) = total(j + k) &
-                             + (w1 * x(at + k) + w2 * x(at + step + k) &
-                                + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
-            end do
-          end do
-        end do
-        at = (i - 1) * step + width - span
+    do i = 1, m, row_block
+      call progress(ahead, row_block * width)
+      w1 = weights(i)
+      w2 = weights(i + 1)
+      w3 = weights(i + 2)
+      w4 = weights(i + 3)
+      !GCC$ unroll 1
+      do j = 0, whole - 1, span
+        at = (i - 1) * step + j
         !GCC$ unroll 1
         do k = 1, span
-          last(k) = last(k) + (w1 * x(at + k) + w2 * x(at + step + k) &
-                               + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
+          total(j + k) = total(j + k) + (w1 * x(at + k) + w2 * x(at + step + k) &
+                                         + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
         end do
       end do
-    end subroutine each_block
-
+      at = (i - 1) * step + width - span
+      !GCC$ unroll 1
+      do k = 1, span
+        last(k) = last(k) + (w1 * x(at + k) + w2 * x(at + step + k) &
+                             + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
+      end do
+    end do
+    total(whole + 1:) = total(whole + 1:) + last(span - (width - whole) + 1:)
   end subroutine add/**/BITS
