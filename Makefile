@@ -5,6 +5,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers quantifier_accuracy \
 	user_fortran cluster
+CHECKS := -Dfortran_args=-fcheck=bounds,do,mem,pointer
 export PATH := $(BIN):$(PATH)
 # Old versions of make look commands up in the PATH they started with, unless SHELL is set.
 SHELL := /usr/bin/env sh
@@ -22,13 +23,13 @@ test-fortran: $(VENV)/.package
 	meson setup --reconfigure build/fortran >/dev/null
 	meson test -C build/fortran --print-errorlogs
 	meson setup --reconfigure build/fortran-checked -Dbuildtype=debug -Dopenmp=disabled \
-		-Dfortran_args=-fcheck=bounds,do,mem,pointer >/dev/null
+		$(CHECKS) >/dev/null
 	meson test -C build/fortran-checked --print-errorlogs
 
 # The Python suite against kernels with bounds checks; slow, and so not part of `make test`.
 test-checked:
-	$(MAKE) test VENV=build/checked-venv BUILD=build/python-checked \
-		SETUP="-Csetup-args=-Disas=baseline -Csetup-args=-Dfortran_args=-fcheck=bounds,do,mem,pointer"
+	KERNEL_OPTION=$(CHECKS) $(MAKE) test VENV=build/checked-venv BUILD=build/python-checked \
+		SETUP="-Csetup-args=-Disas=baseline -Csetup-args=$(CHECKS)"
 
 test-install: compiler
 	PYTHON=$(PYTHON) sh tools/check-install.sh

@@ -29,7 +29,9 @@ def run(*command, **options):
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("library")
     isas = ",".join({"baseline", _native.isa})
-    run("meson", "setup", folder / "build", ROOT, f"--prefix={folder}/prefix", f"-Disas={isas}")
+    # Built as the kernels were, since bounds checks change the order of sums.
+    options = [f"-Disas={isas}", *os.environ.get("KERNEL_OPTION", "").split()]
+    run("meson", "setup", folder / "build", ROOT, f"--prefix={folder}/prefix", *options)
     run("meson", "install", "-C", folder / "build")
     shutil.rmtree(folder / "build")
     return folder / "prefix"
