@@ -13,13 +13,14 @@ openmp = dependency('openmp', language: 'fortran', required: get_option('openmp'
 # Unlike fast-math, none of these changes a result.
 tuning_args = fortran.get_supported_arguments(
   # A loop vectorises only once its formula is inlined, tests on parameters are moved outside it,
-  # and its other branches have become masks. Partial redundancy elimination tangles those.
+  # and its other branches have become masks. Two optimisations tangle those.
   '-fno-semantic-interposition',
   '-finline-limit=2000',
   '--param=inline-unit-growth=1000',
   '--param=max-unswitch-insns=1000',
   '-fno-trapping-math',
   '-fno-tree-pre',
+  '-fno-thread-jumps',
   # Two iterations, interleaved, hide the latency of a long formula.
   '-funroll-loops',
   '--param=max-unroll-times=2',
@@ -32,6 +33,8 @@ tuning_args = fortran.get_supported_arguments(
   '-mstringop-strategy=libcall',
   # Local arrays are never static, so that threads may call the library at once.
   '-frecursive',
+  # A trampoline needs an executable stack, with which newer systems refuse to load a library.
+  '-Wtrampolines',
   '-Wno-unused-function',
   '-Wno-unused-dummy-argument',
 )

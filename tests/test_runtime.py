@@ -66,3 +66,11 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.map_async(large, [None, 2]).get(60), large(2))
 """
     assert printed(code, OMP_NUM_THREADS="2").strip() == "[1.0, 1.0] 1.0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's map of memory")
+@pytest.mark.parametrize("isa", _native.available_isas)
+def test_the_stack_stays_not_executable(isa):
+    maps = printed("import athena_py; print(open('/proc/self/maps').read())", ATHENA_PY_ISA=isa)
+    [stack] = (line for line in maps.splitlines() if line.endswith("[stack]"))
+    assert stack.split()[1] == "rw-p"

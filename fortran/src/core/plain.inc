@@ -65,24 +65,24 @@
 
   contains
 
-    real(real64) function tile_total(width, predicted, slope)
+    real(real64) function tile_total(width, predicted, slope) result(part)
       integer, intent(in) :: width
       real(wp), intent(in) :: predicted(width * m)
       real(wp), intent(inout), optional :: slope(width * m)
       real(wp) :: picked(tile_size), slopes(tile_size)
       logical :: done
 
-      tile_total = not_a_number
+      part = not_a_number
       associate (scale => real(plan%scale, wp), domain => plan%traits%predicted_domain)
         if (minval(classes(:m)) == 0) return
         if (plan%traits%coupled) then
           if (.not. surely_inside(width * m, predicted, domain, .false.)) return
           call loss%evaluate_labels(width, m, predicted, classes, scale, done, picked, slope)
-          if (done) tile_total = total(m, picked)
+          if (done) part = total(m, picked)
         else
           if (.not. surely_inside(width * m, predicted, domain, .true., slope)) return
           call pick(width, m, classes, predicted, picked)
-          call loss%sum_block(m, picked, ones, scale, tile_total, slopes)
+          call loss%sum_block(m, picked, ones, scale, part, slopes)
           if (present(slope)) call place(width, m, classes, slopes, slope)
         end if
       end associate

@@ -100,7 +100,8 @@ contains
 
 #define LOSS bce
 #define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
-#define FIRST_STAGE lesser_odds(p, own%from_logits)
+#define FIRST_STAGE decay(-abs(p))
+#define STAGED_IF own%from_logits
 #define FORMULA bce(staged, p, y, own%from_logits, hard, narrow(own%epsilon), OUTPUTS, odds=odds)
 #define LEAVES_LOGARITHM
 #include "procedures.inc"
@@ -227,7 +228,8 @@ contains
 
 #define LOSS focal
 #define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
-#define FIRST_STAGE lesser_odds(p, own%from_logits)
+#define FIRST_STAGE decay(-abs(p))
+#define STAGED_IF own%from_logits
 #define FORMULA focal(own, staged, p, y, hard, OUTPUTS)
 #include "procedures.inc"
 

@@ -1,6 +1,6 @@
     ! One loop for each set of outputs, so that the compiler drops the work that is not wanted.
 #ifdef FIRST_STAGE
-    do i = 1, n
+    do i = 1, merge(n, 0, STAGED_IF)
       value(i) = first_stage(predicted(i), expected(i))
     end do
 #endif

@@ -12,17 +12,8 @@ pure logical function all_hard(y)
   all_hard = seen == 0
 end function all_hard
 
-elemental real(wp) function lesser_odds(x, from_logits)
-  !! Of the less likely label, from its logit.
-  real(wp), intent(in) :: x
-  logical, intent(in) :: from_logits
-
-  lesser_odds = 0
-  if (from_logits) lesser_odds = decay(-abs(x))
-end function lesser_odds
-
 elemental subroutine bce(ratio, x, y, from_logits, hard, floor, loss, slope, curvature, p, q, odds)
-  real(wp), intent(in) :: ratio  !! From lesser_odds
+  real(wp), intent(in) :: ratio  !! With logits, exp(-abs(x)): the odds of the less likely label
   real(wp), intent(in) :: x, y, floor
   logical, intent(in) :: from_logits
   logical, intent(in) :: hard  !! y is 0 or 1, so one logarithm will do

@@ -24,7 +24,7 @@ elemental real(wp) function zero_wins(factor, x)
   !! factor * x, where zero times infinity is zero.
   real(wp), intent(in) :: factor, x
 
-  zero_wins = factor * merge(0.0_wp, x, factor == 0 .and. abs(x) > huge(x))
+  zero_wins = factor * merge(0.0_wp, x, merge(abs(x), 0.0_wp, factor == 0) > huge(x))
 end function zero_wins
 
 ! The logarithm and exponential are spelled out, not called: inlined, they vectorise on every
@@ -76,8 +76,10 @@ elemental real(wp) function ln_or_0(x)
   real(wp), intent(in) :: x
   real(wp), parameter :: lift = 2.0_wp**digits(x)
 
-  ln_or_0 = ln(merge(1.0_wp, x * merge(lift, 1.0_wp, x < tiny(x)), x <= 0)) &
-            - merge(log(lift), 0.0_wp, x < tiny(x) .and. x > 0)
+  associate (kept => merge(1.0_wp, x, x <= 0))
+    ln_or_0 = ln(kept * merge(lift, 1.0_wp, kept < tiny(x))) &
+              - merge(log(lift), 0.0_wp, kept < tiny(x))
+  end associate
 end function ln_or_0
 
 elemental subroutine split_exp(x, power, r, tail)

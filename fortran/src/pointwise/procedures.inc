@@ -5,11 +5,15 @@
   ! and where it needs them:
   !   FIRST_STAGE    a function of p and y that FORMULA gets as `staged`. Two short loops run up
   !                  to twice as fast as one whose operations all wait for each other.
+  !   STAGED_IF      when FORMULA needs that; by default, always
   !   HARD_LABELS    whether FORMULA's `hard` is true for this block
   !   LEAVES_LOGARITHM  if FORMULA, given `odds`, leaves log1p(odds) out of its loss
   !   SOFTMAX        whether to use softmax.inc instead
 
 #define OUTPUTS loss, slope, curvature
+#ifndef STAGED_IF
+#define STAGED_IF .true.
+#endif
 
   subroutine LOSS/**/_evaluate(this, predicted, expected, value, slope, curvature)
     class(LOSS/**/_loss_type), intent(in) :: this
@@ -44,6 +48,7 @@
 #undef LEAVES_LOGARITHM
 #undef SOFTMAX
 #undef FIRST_STAGE
+#undef STAGED_IF
 #undef LOSS
 #undef FORMULA
 #undef HARD_LABELS

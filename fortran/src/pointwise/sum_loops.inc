@@ -24,7 +24,7 @@
         do at = start, min(start + span, int(n, int64)) - 1, run
           m = min(int(run, int64), n - at)
 #ifdef FIRST_STAGE
-          do i = 1, m
+          do i = 1, merge(m, 0_int64, STAGED_IF)
             staged(i) = first_stage(predicted(at + i), expected(at + i))
           end do
 #endif
