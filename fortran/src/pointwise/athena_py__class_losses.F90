@@ -95,7 +95,7 @@ contains
 
     traits%predicted_domain = merge(any_real, unit_interval, this%from_logits)
     traits%expected_domain = unit_interval
-    traits%costly = .true.
+    ! Not costly: one logarithm serves many elements.
   end function bce_traits
 
 #define LOSS bce
