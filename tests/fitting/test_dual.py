@@ -43,9 +43,10 @@ def test_it_reaches_the_interior_points_optimum(seed, loss, l2, unit, dtype, int
 def test_a_support_vector_machine_with_very_many_features():
     X, y, _ = data(400, 100_000)
     fit = fit_linear(X, y > 0.5, "hinge", l2=0.01)
-    peer = SVC(kernel="linear", C=1 / (0.01 * len(y)), tol=1e-9).fit(X, y > 0.5)
+    kernel = (X @ X.T).toarray()
+    peer = SVC(kernel="precomputed", C=1 / (0.01 * len(y)), tol=1e-9).fit(kernel, y > 0.5)
     assert fit.converged
-    assert_allclose(fit.decision_function(X), peer.decision_function(X), atol=1e-5)
+    assert_allclose(fit.decision_function(X), peer.decision_function(kernel), atol=1e-5)
 
 
 def test_a_slow_ascent_gives_way_to_the_interior_point():

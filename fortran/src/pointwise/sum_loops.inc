@@ -18,6 +18,7 @@
 #define ODDS
 #define ADD sums(i) = sums(i) + term
 #endif
+      staged = 0
       totals = 0
       do start = 0, n - 1, span
         sums = 0
