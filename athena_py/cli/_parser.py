@@ -88,7 +88,9 @@ def _fit(commands: Any) -> None:
     add("--l2", type=float, default=0.0, metavar="X", help="add X/2 times the squared slopes")
     add("--l1", type=float, default=0.0, metavar="X", help="add X times the absolute slopes")
     add("--no-intercept", action="store_true", help="fit through the origin")
-    add("--solver", default="auto", metavar="NAME", help="a scipy.optimize.minimize method")
+    add(
+        "--solver", default="auto", metavar="NAME", help="interior, or a method of SciPy's minimize"
+    )
     add = _add_output(parser, "save the fit, for predict")
     add("--checkpoint", type=Path, metavar="FILE", help="keep the state here, and resume from it")
     _add_dialect(parser)

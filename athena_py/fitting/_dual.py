@@ -9,10 +9,11 @@ from athena_py._native import kernels
 from athena_py.fitting._descent import SEPARATED, TOLERANCE_WITHOUT_HESSIAN
 from athena_py.fitting._interior import Interior
 from athena_py.fitting._model import MAX_HESSIAN
+from athena_py.fitting._row_space import is_wide
 
 _ROUNDS = 1000
 #: The intercept's share of a typical row's curvature in the dual.
-_TIE = 0.1
+_TIE = 0.02
 
 
 class DualAscent(Interior):
@@ -39,24 +40,24 @@ class DualAscent(Interior):
         kink, least, most, slopes = state.T
         kink[:] = kinks.at[0] + (model.targets() if model.residual else 0)
         least[:], most[:] = shares * kinks.below[0], shares * (kinks.below[0] + kinks.jump[0])
-        inverse = np.empty(design.width)
-        inverse[:features] = 1 / ridge[:features]
-        inverse[features:] = _TIE * kernels.inner(inverse[:features], self._squares[:features])
+        inverse = 1 / ridge[0]  # Sparse columns keep their units, so they share one penalty
+        tie = _TIE * inverse * self._squares[:features].sum() * design.intercept
 
-        coef, entries, work = np.zeros(design.width), design.parts[0].nnz / design.rows + 20, 0.0
+        found, entries, work = np.zeros(features + 1), design.parts[0].nnz / design.rows + 20, 0.0
+        coef, order = found[: design.width], model.count if is_wide(model) else design.width
         rng = np.random.default_rng(0)
         self.failure = "it ran out of steps; a larger l2, or columns of like scale, would help"
         for _ in range(_ROUNDS):
             seed = rng.integers(1, 2**63)
-            work += entries * kernels.dual_ascent(design.layout, inverse, seed, state, coef)
+            work += entries * kernels.dual_ascent(design.layout, inverse, tie, seed, state, found)
             self.report(coef, math.nan, scale)
             if self._error(coef, state) <= TOLERANCE_WITHOUT_HESSIAN:
                 separated = not (model.residual or slopes.any())
                 self.failure = SEPARATED if separated else None
                 return coef
-            if design.width <= MAX_HESSIAN and work > design.width**3 / 10:
+            if order <= MAX_HESSIAN and work > order**3 / 10:
                 break
-        self.gave_way = design.width <= MAX_HESSIAN
+        self.gave_way = order <= MAX_HESSIAN
         return coef
 
     def _error(self, coef: Array, state: Array) -> float:

@@ -14,7 +14,7 @@ from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._descent import SEPARATED
 from athena_py.fitting._metric import cholesky, forced_cholesky
-from athena_py.fitting._model import HESSIAN, NO_MATRIX, Model
+from athena_py.fitting._model import HESSIAN, Model
 from athena_py.fitting._problem import Problem, Report
 from athena_py.losses import PointwiseLoss
 
@@ -36,14 +36,20 @@ def find_kinks(model: Model) -> Kinks | None:
     if model.residual:
         return _probe(model.loss, 0.0)
     y, used = model.targets(), True if model.weights is None else model.weights > 0
-    ends = model.ranks.max(
-        np.array([(sign * y).max(initial=-np.inf, where=used) for sign in (-1, 1)])
-    )
-    first, second = _probe(model.loss, -ends[0]), _probe(model.loss, ends[1])
-    between = model.ranks.sum(np.count_nonzero((y > -ends[0]) & (y < ends[1]) & used))
+    lowest, highest = _ends(model)
+    first, second = _probe(model.loss, lowest), _probe(model.loss, highest)
+    between = model.ranks.sum(np.count_nonzero((y > lowest) & (y < highest) & used))
     if between or first is None or second is None or len(first.at) != len(second.at):
         return None
-    return Kinks(*(np.where(y == ends[1], b, a) for a, b in zip(first, second, strict=True)))
+    return Kinks(*(np.where(y == highest, b, a) for a, b in zip(first, second, strict=True)))
+
+
+def _ends(model: Model) -> tuple[float, float]:
+    """The least and greatest y that has weight."""
+    y, used = model.targets(), True if model.weights is None else model.weights > 0
+    own = np.array([(sign * y).max(initial=-np.inf, where=used) for sign in (-1, 1)])
+    negated, highest = model.ranks.max(own)
+    return -negated, highest
 
 
 def _probe(loss: PointwiseLoss, expected: float) -> Kinks | None:
@@ -141,8 +147,14 @@ class Interior:
         model, penalised = self.problem.model, self._penalised
         jump = scale * model.ranks.max(float(self.kinks.jump.max(initial=0)))
         first = barrier = 0.5 * jump * self._unit
+        self._scale = scale
         self._centre(coef, scale, barrier)
         pairs = 2 * (len(self.kinks.at) * model.ranks.sum(model.design.rows) + len(penalised))
+        # Under a penalty only the intercept can grow for ever, and only with a single class.
+        unbounded = self.problem.ridge is None and not len(penalised)
+        if not (unbounded or model.residual) and model.design.intercept:
+            lowest, highest = _ends(model)
+            unbounded = lowest == highest
         self.failure, jams, restarts = "its interior point ran out of steps", 0, 0
         for _ in range(_STEPS):
             # The barrier alone would drive a separable hinge fit off to infinity.
@@ -153,10 +165,7 @@ class Interior:
                 * np.minimum(self._squares, 1e4)
                 * (not model.residual)
             )
-            gradient, matrix = self._system(coef, 0.0, None, None)
-            factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, self._squares)
-            step = -factor.solve(gradient)
-            change = self._predict(step)
+            step, change = self._step(coef, 0.0, None, None, fresh=True)
             primal, dual, gap, hoped = self._lengths(change, step, 1.0)
             previous, barrier = barrier, gap / pairs
             if not barrier > 1e-17 * first or previous / 2 < barrier < 1e-13 * first:
@@ -167,11 +176,9 @@ class Interior:
             if restarts:
                 centring, share = max(centring, 0.2), 0.9
             if restarts and min(primal, dual) < 0.2:
-                gradient, _ = self._system(coef, centring * barrier, None, None, NO_MATRIX)
+                step, change = self._step(coef, centring * barrier, None, None)
             else:
-                gradient, _ = self._system(coef, centring * barrier, change, step, NO_MATRIX)
-            step = -factor.solve(gradient)
-            change = self._predict(step)
+                step, change = self._step(coef, centring * barrier, change, step)
             primal, dual, _, _ = self._lengths(change, step, share)
             jams = jams + 1 if min(primal, dual) < 0.02 else max(jams - 1, 0)
             if jams > 3 or min(primal, dual) < 1e-6:
@@ -184,7 +191,7 @@ class Interior:
             self.l1.advance(step[penalised], primal, dual)
             coef = coef + primal * step
             self.report(coef, math.nan, scale)
-            if not model.residual and self.problem.at(coef, scale).value == 0:
+            if not model.residual and unbounded and model.sums(coef).value == 0:
                 self.failure = SEPARATED
                 break
         vanished = np.abs(coef[penalised]) * np.sqrt(self._squares[penalised]) < 1e-11 * self._unit
@@ -252,24 +259,30 @@ class Interior:
         excess: Array = np.clip(predictor - scale * self.kinks.at, -self._far, self._far)
         return excess
 
-    def _system(
+    def _step(
         self,
         coef: Array,
         target: float,
         change: Array | None,
         step: Array | None,
-        wanted: int = HESSIAN,
+        fresh: bool = False,
     ) -> tuple[Array, Array]:
+        """Newton's step towards a barrier, and the predictor's change along it.
+
+        Unless `fresh`, the last matrix still holds.
+        """
         model, penalised = self.problem.model, self._penalised
-        sums = model.weighted_sums(*self.rows.linearise(target, change), wanted)
+        sums = model.weighted_sums(*self.rows.linearise(target, change), HESSIAN * fresh)
         gradient, matrix = sums.gradient + self.problem.pull(coef), sums.matrix
         slope, curvature = self.l1.linearise(target, None if step is None else step[penalised])
         gradient[penalised] += slope / model.count
         gradient += self._leash * coef
-        if wanted:
+        if fresh:
             matrix.flat[:: len(coef) + 1] += self._leash
             self.problem.penalised(matrix)[penalised, penalised] += curvature / model.count
-        return gradient, matrix
+            self._factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, self._squares)
+        step = -self._factor.solve(gradient)
+        return step, self._predict(step)
 
     def _lengths(self, change: Array, step: Array, share: float) -> tuple[float, ...]:
         """The primal and dual lengths, and the complementarity before and after them."""

@@ -17,6 +17,7 @@ from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._interior import Interior, Kinks, find_kinks
 from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
+from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
 
@@ -25,6 +26,7 @@ from athena_py.losses import MSELoss
 _NEWTON_PLAIN, _NEWTON_PENALISED, _NEWTON_SPARSE = 2000, 500, 200
 _RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
 _NO_RESIDUALS = np.zeros(len(_RESIDUAL_GRID))
+_RESIDUAL_GRID.flags.writeable = _NO_RESIDUALS.flags.writeable = False  # Users' losses see them
 
 
 class Route:
@@ -50,15 +52,15 @@ class Route:
                 f"solver={method!r} needs a smooth objective, but "
                 f"{'l1' if l1 else repr(model.loss)} has a kink; solver='auto' is exact"
             )
-        self.dense = self._wants_hessian(model, method, kinks)
+        exact = self._exact_solver(kinks, method) if kinks else None
+        self.dense = self._wants_hessian(model, method, exact)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
         self.problem = Problem(basis.model, basis.ridge, basis.lasso)
         self.solver: Descent | Interior
         self._first = np.zeros(model.outputs * self.model.design.width)
-        if kinks:
+        if kinks and exact:
             squares = basis.gram.diagonal() if self.dense else basis.gram[0]
-            exact = Interior if self.dense else DualAscent
             self.solver = exact(self.problem, kinks, squares, self._report)
             return
         self.curvature, self.width = self._shape() if self.model.residual else self._null_model()
@@ -136,12 +138,13 @@ class Route:
             weights[model.weights == 0] = 0
         return errors, weights, scale * (scale * sums.value) + self.problem.penalty(coef)
 
-    def _wants_hessian(self, model: Model, method: str, kinks: Kinks | None) -> bool:
+    def _wants_hessian(self, model: Model, method: str, exact: type[Interior] | None) -> bool:
+        if exact not in (None, Interior):
+            return False
         design = model.design
         size = model.outputs * design.width
-        kinked = kinks is not None and not (method == "auto" and self._suits_dual(kinks))
         needs = [
-            (kinked, f"{type(model.loss).__name__}", MAX_HESSIAN),
+            (exact is not None, f"{type(model.loss).__name__}", MAX_HESSIAN),
             (self.estimate == "mm", "scale='mm'", _mm.MAX_FEATURES),
             (method in _scipy.WITH_HESSIAN, f"solver={method!r}", MAX_HESSIAN),
         ]
@@ -155,12 +158,16 @@ class Route:
             limit = _NEWTON_PLAIN
         return size <= limit or any(need[0] for need in needs)
 
-    def _suits_dual(self, kinks: Kinks) -> bool:
-        basis = self.basis
-        ridge_alone = basis.ridge is not None and basis.lasso is None and self.estimate is None
-        # Its slopes start at zero, so the loss must be least at its one kink.
+    def _exact_solver(self, kinks: Kinks, method: str) -> type[Interior]:
+        basis, model = self.basis, self.basis.model
+        if basis.ridge is None or basis.lasso is not None or model.ranks.size > 1:
+            return Interior
+        # Dual ascent's slopes start at zero, so the loss must be least at its one kink.
         at_kink = len(kinks.at) == 1 and (kinks.below * (kinks.below + kinks.jump) <= 0).all()
-        return bool(basis.sparse and basis.model.ranks.size == 1 and ridge_alone and at_kink)
+        large = basis.sparse and model.design.width > _NEWTON_SPARSE
+        if large and at_kink and method == "auto" and self.estimate is None:
+            return DualAscent
+        return RowSpaceInterior if is_wide(model) else Interior
 
     def _shape(self) -> tuple[float, float]:
         """A residual loss's curvature at zero, and the residual at which that has halved."""

@@ -208,7 +208,7 @@ subroutine damped_step(k, triangle, damping, step, fall)
   call solve_damped(k, triangle, damping, step, fall)
 end subroutine damped_step
 
-subroutine dual_ascent(layout, layout_size, inverse_penalty, seed, state, coef, visited)
+subroutine dual_ascent(layout, layout_size, inverse_penalty, tie, seed, state, coef, visited)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type
   use athena_py__dual_ascent, only: ascend
@@ -216,13 +216,12 @@ subroutine dual_ascent(layout, layout_size, inverse_penalty, seed, state, coef, 
   implicit none (type, external)
   integer(int64), intent(in) :: layout_size, seed
   integer(int64), intent(in), target :: layout(layout_size)
-  ! allow(assumed-size)
-  real(real64), intent(in) :: inverse_penalty(*)
+  real(real64), intent(in) :: inverse_penalty, tie
   ! allow(assumed-size)
   real(real64), intent(inout) :: state(*), coef(*)
   integer(int64), intent(out) :: visited
   type(design_type) :: design
 
   call read_design(layout, design)
-  call ascend(design, inverse_penalty, seed, state, coef, visited)
+  call ascend(design, inverse_penalty, tie, seed, state, coef, visited)
 end subroutine dual_ascent

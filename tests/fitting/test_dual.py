@@ -1,4 +1,4 @@
-"""Piecewise linear losses on wide, sparse X."""
+"""Piecewise linear losses on wide or sparse X, which are fitted through their rows' slopes."""
 
 import numpy as np
 import pytest
@@ -40,9 +40,40 @@ def test_it_reaches_the_interior_points_optimum(seed, loss, l2, unit, dtype, int
     assert_allclose(ours.coef * unit, exact.coef * unit, atol=1e-4)
 
 
-def test_a_support_vector_machine_with_very_many_features():
-    X, y, _ = data(400, 100_000)
-    fit = fit_linear(X, y > 0.5, "hinge", l2=0.01)
+@given(
+    seed=st.integers(0, 999),
+    loss=st.sampled_from(["hinge", "mae", QuantileLoss(0.9)]),
+    l2=st.sampled_from([1e-3, 1, 100]),
+    offset=st.sampled_from([0, 1e3]),
+    layout=st.sampled_from([np.asarray, np.asfortranarray, np.float32, scipy.sparse.csr_array]),
+    intercept=st.booleans(),
+)
+def test_few_rows_give_the_fit_of_their_repeats(seed, loss, l2, offset, layout, intercept):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(21, 30)) * 10 ** rng.uniform(-1, 1, 30) + offset * intercept
+    y = rng.standard_t(1, len(X)) if loss != "hinge" else np.arange(len(X)) % 2
+    weights = rng.integers(0, 3, len(X))
+    weights[:2] = 1
+    rows = np.repeat(np.arange(len(X)), 15 * weights)
+    tall = fit_linear(layout(X[rows]), y[rows], loss, l2=l2, intercept=intercept)
+    X[weights == 0] = np.nan
+    wide = fit_linear(layout(X), y, loss, l2=l2, intercept=intercept, sample_weight=weights / 3)
+    assert wide.converged
+    assert wide.objective == pytest.approx(tall.objective, rel=1e-8)
+    assert_allclose(wide.coef, tall.coef, atol=1e-5 * np.abs(tall.coef).max())
+
+
+@pytest.mark.parametrize(
+    ("shape", "dense", "solver"),
+    [
+        ((400, 100_000), False, "auto"),
+        ((400, 100_000), False, "interior"),
+        ((90, 30_000), True, "auto"),
+    ],
+)
+def test_a_support_vector_machine_with_very_many_features(shape, dense, solver):
+    X, y, _ = data(*shape)
+    fit = fit_linear(X.toarray() if dense else X, y > 0.5, "hinge", l2=0.01, solver=solver)
     kernel = (X @ X.T).toarray()
     peer = SVC(kernel="precomputed", C=1 / (0.01 * len(y)), tol=1e-9).fit(kernel, y > 0.5)
     assert fit.converged
@@ -56,9 +87,10 @@ def test_a_slow_ascent_gives_way_to_the_interior_point():
     assert_allclose(ours.coef, exact.coef, rtol=1e-12)
 
 
-def test_one_class_is_not_convergence():
+@pytest.mark.parametrize("shape", [(50, 300), (50, 100), (50, 30)])
+def test_one_class_is_not_convergence(shape):
     with pytest.warns(ConvergenceWarning, match="separable"):
-        assert not fit_linear(data(50, 300)[0], np.ones(50), "hinge", l2=0.1).converged
+        assert not fit_linear(data(*shape)[0], np.ones(50), "hinge", l2=0.1).converged
 
 
 def test_the_interior_point_needs_a_kink():

@@ -1,13 +1,13 @@
 module athena_py__design
   !! A design matrix, read in place a tile of rows at a time, whatever its layout and precision.
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
-  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  use, intrinsic :: iso_fortran_env, only: int8, int32, int64, real32, real64
   use athena_py__fetcher, only: aim, catch_up, fetcher_type
   use athena_py__prefetch, only: prefetch_beyond
   implicit none (type, external)
   private
   public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column, is_large
-  public :: load_sparse
+  public :: load_sparse, touch_rows
 
   integer, parameter, public :: lanes = 8  !! A tile's width is a multiple of this
   integer, parameter, public :: row_block = 4  !! And its height of this
@@ -261,6 +261,33 @@ contains
       end associate
     end do
   end subroutine load_sparse
+
+  subroutine touch_rows(design, rows)
+    !! Brings scattered sparse rows into the cache, all at once.
+    type(design_type), intent(in) :: design
+    integer(int64), intent(in) :: rows(:)  !! From 1
+    integer(int64) :: ends(2, size(rows)), at
+    integer(int8), pointer, contiguous :: bytes(:)
+    integer(int8), volatile :: sink
+    integer(int8) :: seen
+    integer :: i, part
+
+    do i = 1, size(rows)
+      call load_starts(design%parts(3), rows(i) - 1, ends(:, i))
+    end do
+    seen = 0
+    do part = 1, 2
+      associate (view => design%parts(part))
+        call c_f_pointer(address_of(view, 0_int64), bytes, [view%rows * view%bytes])
+        do i = 1, size(rows)
+          do at = ends(1, i) * view%bytes + 1, ends(2, i) * view%bytes, 64
+            seen = ior(seen, bytes(at))
+          end do
+        end do
+      end associate
+    end do
+    sink = seen
+  end subroutine touch_rows
 
   subroutine load_starts(view, first, starts)
     type(view_type), intent(in) :: view

@@ -79,10 +79,20 @@ contains
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .true., total)
       if (design%intercept) total(design%width) = total(design%width) + sum(weights(:tile%rows))
     else
-      do i = 1, tile%rows
-        total = total + weights(i) * tile%z(:, i)**2
+      do i = 1, tile%rows, row_block
+        call add_block(tile%z(:, i:i + row_block - 1), weights(i:), total)
       end do
     end if
+
+  contains
+
+    pure subroutine add_block(z, w, total)
+      real(real64), intent(in) :: z(design%padded, row_block), w(row_block)
+      real(real64), intent(inout) :: total(design%padded)
+
+      total = total + (w(1) * z(:, 1)**2 + w(2) * z(:, 2)**2 + w(3) * z(:, 3)**2 + w(4) * z(:, 4)**2)
+    end subroutine add_block
+
   end subroutine add_squares
 
   subroutine add_gram(design, tile, weights, gram)

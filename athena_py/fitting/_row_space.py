@@ -1,0 +1,99 @@
+"""The interior point for an l2 penalty and few rows: it solves for their slopes instead."""
+
+from functools import cached_property
+
+import numpy as np
+
+from athena_py._arrays import Array
+from athena_py.fitting._interior import Interior
+from athena_py.fitting._metric import EPSILON, cholesky, forced_cholesky
+from athena_py.fitting._model import MAX_HESSIAN, Model
+
+#: Entries of X that are multiplied at a time.
+_PANEL = 1 << 20
+
+
+def is_wide(model: Model) -> bool:
+    """Whether the rows make a smaller matrix than the features, and no standard error is lost."""
+    return model.effective_count < model.design.width and model.count <= MAX_HESSIAN
+
+
+class RowSpaceInterior(Interior):
+    """Takes the same steps as `Interior`, through Woodbury's identity, which rounds more."""
+
+    @cached_property
+    def _used(self) -> Array:
+        model = self.problem.model
+        return np.arange(model.count) if model.weights is None else np.flatnonzero(model.weights)
+
+    @cached_property
+    def _products(self) -> Array:
+        """Of each two rows, over the penalty."""
+        design, ridge, used = self.problem.model.design, self.problem.ridge, self._used
+        assert ridge is not None
+        roots = ridge[: design.features] ** -0.5 * design.factor
+        if design.sparse:
+            rows = design.parts[0][used].astype(np.float64)
+            rows.data = (rows.data - design.centre[rows.indices]) * roots[rows.indices]
+            return np.asarray((rows @ rows.T).toarray())
+        products = np.zeros((len(used), len(used)))
+        panels = 1 + len(used) * design.features // max(_PANEL, products.size)
+        for features in np.array_split(np.arange(design.features), panels):
+            rows = np.empty((len(used), len(features)))
+            for start, block in design.subset(features).blocks():
+                own = slice(*used.searchsorted([start, start + len(block)]))
+                np.subtract(block[used[own] - start], design.centre[features], out=rows[own])
+            rows *= roots[features]
+            products += rows @ rows.T
+        return products
+
+    def _step(
+        self,
+        coef: Array,
+        target: float,
+        change: Array | None,
+        step: Array | None,
+        fresh: bool = False,
+    ) -> tuple[Array, Array]:
+        model, ridge, used = self.problem.model, self.problem.ridge, self._used
+        assert ridge is not None
+        weights = 1.0 if model.weights is None else model.weights[used].astype(np.float64)
+        shares, slopes = model.weight_factor * weights, self.rows.slopes()
+        aimed, curvature = self.rows.linearise(target, change)
+        curvature = np.maximum(curvature[used], 1e-290 / np.maximum(shares, 1e-290))
+        if fresh:
+            matrix = self._products.copy()
+            matrix.flat[:: len(used) + 1] += 1 / (shares * curvature)
+            self._factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, matrix.diagonal())
+            self._level = self._factor.solve(np.ones(len(used)))
+            self._inverse = np.divide(1, ridge, out=np.zeros(len(ridge)), where=ridge > 0)
+            # Kept apart from the aims, this falls to nothing, and so does its rounding error.
+            self._balance = model.weighted_sums(slopes).gradient + ridge * coef
+            self._lag = self._lags(coef)
+            self._drift = self._lag - self._predict(self._inverse * self._balance)
+        aims = (aimed - slopes)[used] / curvature
+        moved, rise = self._factor.solve(aims + self._drift[used]), 0.0
+        if model.design.intercept:
+            excess = self._balance[-1] + self._leash[-1] * coef[-1] + moved.sum()
+            rise = -excess / (self._level.sum() + self._leash[-1])
+        moves = np.zeros(len(slopes))
+        moves[used] = (moved + rise * self._level) / shares
+        step = -self._inverse * (self._balance + model.weighted_sums(moves).gradient)
+        step[model.design.features :] = rise
+        change = self._predict(step) + self._lag
+        # Near its kink, a row's curvature would magnify the product's rounding error.
+        near = shares * curvature * self._products.diagonal() > 1
+        change[used[near]] = (moves[used] / curvature - aims)[near]
+        return step, change
+
+    def _lags(self, coef: Array) -> Array:
+        """How far each row's excess is from the one that the steps have tracked."""
+        above, under = self.rows.state[:2, 0]
+        lags: Array = self._excess(coef, self._scale)[0] - (above - under)
+        return np.where(np.abs(lags) > 4 * EPSILON * (above + under), lags, 0)
+
+    def _check(self, coef: Array, jump: float) -> str | None:
+        allowed = 1e-9 * self._unit + 100 * EPSILON * (np.abs(coef) * np.sqrt(self._squares)).sum()
+        if not (np.abs(self._lags(coef)[self._used]) <= allowed).all():
+            return "rounding error stopped its interior point; a larger l2 would help"
+        return super()._check(coef, jump)
