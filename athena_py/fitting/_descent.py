@@ -17,7 +17,6 @@ from athena_py.fitting._metric import (
 )
 from athena_py.fitting._model import DIAGONAL, HESSIAN
 from athena_py.fitting._problem import Point, Problem, Report
-from athena_py.losses import MSELoss
 
 #: A fit has converged once a step would move the fitted values by this share of the residuals'
 #: size, or by rounding error. That last step is still taken.
@@ -62,8 +61,7 @@ class Descent:
         )
         self.memory: Memory | None = None
         self.may_sample = False
-        squares = type(model.loss) is MSELoss
-        self._quadratic = squares and not self.dense and problem.lasso is None
+        self._quadratic = problem.quadratic and not self.dense and problem.lasso is None
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
         #: Its last point, the Hessian's factor if that was exact there, and its last step's size.

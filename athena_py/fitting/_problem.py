@@ -9,7 +9,8 @@ import numpy as np
 from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._metric import Diagonal
-from athena_py.fitting._model import HESSIAN, Model
+from athena_py.fitting._model import HESSIAN, NO_MATRIX, Model
+from athena_py.losses import MSELoss
 
 #: Called after each step with the coefficients, the objective and the scale.
 Report = Callable[[Array, float, float], None]
@@ -28,10 +29,17 @@ class Point(NamedTuple):
 
 
 class Problem:
-    """The mean of scale²·loss(residual / scale), plus penalties."""
+    """The mean of scale²·loss(residual / scale), plus penalties.
 
-    def __init__(self, model: Model, ridge: Array | None, lasso: Array | None) -> None:
+    `gram`, the mean outer product of rows, spares least squares a pass for its Hessian.
+    """
+
+    def __init__(
+        self, model: Model, ridge: Array | None, lasso: Array | None, gram: Array | None = None
+    ) -> None:
         self.model, outputs = model, model.outputs
+        self.quadratic = type(model.loss) is MSELoss
+        self._constant = 2 * gram if self.quadratic and gram is not None else None
         if outputs > 1 and ridge is not None:
             ridge = np.tile(ridge, outputs) if ridge.ndim == 1 else np.kron(np.eye(outputs), ridge)
         self.ridge = ridge
@@ -40,7 +48,13 @@ class Problem:
     def at(
         self, coef: Array, scale: float, matrix: int = 0, blend: float = 0.0, drift: bool = False
     ) -> Point:
-        sums = self.model.sums(coef, matrix, scale, blend, drift)
+        if matrix == HESSIAN and self._constant is not None:
+            sums = self.model.sums(coef, NO_MATRIX, scale, blend, drift)
+            sums = sums._replace(matrix=self._constant.copy())
+        else:
+            sums = self.model.sums(coef, matrix, scale, blend, drift)
+            if matrix == HESSIAN and self.quadratic:
+                self._constant = sums.matrix.copy()
         value, gradient = sums.value, sums.gradient
         if scale != 1:
             value, gradient = scale * (scale * value), scale * gradient

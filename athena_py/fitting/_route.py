@@ -56,7 +56,9 @@ class Route:
         self.dense = self._wants_hessian(model, method, exact)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
-        self.problem = Problem(basis.model, basis.ridge, basis.lasso)
+        self.problem = Problem(
+            basis.model, basis.ridge, basis.lasso, basis.gram if self.dense else None
+        )
         self.solver: Descent | Interior
         self._first = np.zeros(model.outputs * self.model.design.width)
         if kinks and exact:

@@ -291,6 +291,7 @@ contains
             s8(k) = s8(k) + weighted(k, i) * z(at + 8)
           end do
         end do
+        !GCC$ ivdep
         !GCC$ unroll 1
         do k = 1, lanes
           gram(a + k, b + 1) = gram(a + k, b + 1) + s1(k)
