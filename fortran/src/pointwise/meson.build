@@ -3,7 +3,7 @@ shared_includes = files(
   'block.inc',
   'block_loops.inc',
   'sum.inc',
-  'sum_loops.inc',
+  'sum_loops.inc', 'sum_run.inc',
   'formula.inc',
   'numerics.inc',
 )

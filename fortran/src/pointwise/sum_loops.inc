@@ -6,7 +6,7 @@
       integer, parameter :: span = run * merge(4, 64, wp == real32)
       real(wp) :: sums(run), staged(run), term, first, second
       real(real64) :: totals(q)
-      integer(int64) :: start, at, i, m
+      integer(int64) :: start, finish, at, i
 #ifdef LEAVES_LOGARITHM
       ! One logarithm serves a whole product. `gains` is that less 1, to keep a small loss's digits.
       real(wp) :: gains(run), odds
@@ -22,28 +22,16 @@
       totals = 0
       do start = 0, n - 1, span
         sums = 0
-        do at = start, min(start + span, int(n, int64)) - 1, run
-          m = min(int(run, int64), n - at)
-#ifdef FIRST_STAGE
-          do i = 1, merge(m, 0_int64, STAGED_IF)
-            staged(i) = first_stage(predicted(at + i), expected(at + i))
-          end do
-#endif
-          if (present(slope)) then
-            do i = 1, m
-              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
-                           second ODDS)
-              ADD
-              slope(at + i) = scale * first
-            end do
-          else
-            do i = 1, m
-              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
-                           second ODDS)
-              ADD
-            end do
-          end if
+        finish = min(start + span, int(n, int64))
+        ! A constant length keeps the sums of a short formula in registers.
+        do at = start, finish - run, run
+#define M int(run, int64)
+#include "sum_run.inc"
         end do
+        if (at < finish) then
+#define M min(finish - at, int(run, int64))
+#include "sum_run.inc"
+        end if
         totals = totals + ((sums(:q) + sums(q + 1:2 * q)) &
                            + (sums(2 * q + 1:3 * q) + sums(3 * q + 1:)))
       end do
