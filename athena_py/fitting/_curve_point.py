@@ -27,10 +27,7 @@ class Point:
     def __init__(self, problem: "CurveProblem", loss: PointwiseLoss, params: Array) -> None:
         self.problem, self.loss, self.params = problem, loss, params
         self.values = problem.values(params).copy()  # The model may reuse its buffer
-        parts = loss.evaluate(self.values, problem.y)
-        if loss._handle is None:
-            parts = tuple(np.broadcast_to(part, problem.y.shape) + 0.0 for part in parts)
-        losses, self.slopes, self.curvatures = parts
+        losses, self.slopes, self.curvatures = loss._tabulate_vectors(self.values, problem.y)
         total: float = kernels.inner(losses, problem.weights)
         self.value = (total if total < _WALL else _WALL) / len(self.values)
         self.is_linearised = False

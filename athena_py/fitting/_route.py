@@ -174,8 +174,7 @@ class Route:
     def _shape(self) -> tuple[float, float]:
         """A residual loss's curvature at zero, and the residual at which that has halved."""
         with np.errstate(all="ignore"):
-            found = self.model.loss.evaluate(_RESIDUAL_GRID, _NO_RESIDUALS)[2]
-        curvatures = found + _NO_RESIDUALS  # `evaluate` may give a constant
+            curvatures = self.model.loss._tabulate_vectors(_RESIDUAL_GRID, _NO_RESIDUALS)[2]
         if not 0 < (peak := float(curvatures[0])) < math.inf:
             return 1.0, math.inf
         bent = int((curvatures < peak / 2).argmax())

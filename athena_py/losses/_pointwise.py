@@ -193,6 +193,19 @@ class PointwiseLoss(BaseLoss):
             kernels.set_reduction(self._handle, REDUCTIONS[self.reduction])
         return self._handle
 
+    def _tabulate_vectors(self, predicted: Array, expected: Array) -> tuple[Array, ...]:
+        """`evaluate` as whole float64 vectors, for contiguous ones that need no checks."""
+        if self._handle is None:
+            parts = self.evaluate(predicted, expected)
+            return tuple(np.broadcast_to(part, predicted.shape) + 0.0 for part in parts)
+        size = len(predicted)
+        value, slope, curvature = np.empty(size), np.empty(size), np.empty(size)
+        kernels.apply_loss(
+            self._handle, REDUCTIONS["none"], 1, size, False, predicted, 1, expected, 1, ABSENT,
+            value, slope, curvature,
+        )  # fmt: skip
+        return value, slope, curvature
+
     def _call(self, predicted: Any, expected: Any, sample_weight: Any) -> Call:
         return Call(predicted, expected, sample_weight, self.per_sample, self.classifies)
 
