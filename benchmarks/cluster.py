@@ -165,12 +165,11 @@ def mapped(folder, rows, dtype):
 
 
 def from_csv(folder, features):
-    import duckdb
+    import pyarrow.csv
 
     path, table = folder / "table.csv", rows_of(1_000_000, features).round(6)
     names = [*(f"x{column}" for column in range(features)), "y"]
-    duckdb.register("rows", dict(zip(names, table.T.copy(), strict=True)))
-    duckdb.table("rows").write_csv(str(path))
+    pyarrow.csv.write_csv(pyarrow.table(list(table.T), names), path)
     commands = [COMMAND, "fit", path, "--target", "y", "--json"], [sys.executable, "-c", PEER, path]
     # `race` would time a long call only once, and a process's first run is the least typical.
     ours, theirs = zip(*([timed_output(*c) for c in commands] for _ in range(3)), strict=True)

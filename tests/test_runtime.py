@@ -39,7 +39,7 @@ def test_an_unknown_instruction_set_is_refused():
 
 def test_import_loads_only_numpy():
     loaded = set(printed("import sys, athena_py; print(*sys.modules)").split())
-    assert not loaded & {"scipy", "sklearn", "matplotlib", "duckdb", "mpi4py", "pandas"}
+    assert not loaded & {"scipy", "sklearn", "matplotlib", "pyarrow", "mpi4py", "pandas"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")

@@ -33,7 +33,7 @@ def loss(options: Namespace, ranks: Ranks) -> None:
 
 def info(options: Namespace, ranks: Ranks) -> None:
     facts: dict[str, Any] = {**get_config(), "ranks": ranks.size}
-    for package in ("SciPy", "DuckDB", "scikit-learn", "mpi4py"):
+    for package in ("SciPy", "PyArrow", "scikit-learn", "mpi4py"):
         found = importlib.metadata.distributions(name=package)
         facts[package] = next((each.version for each in found), "not installed")
     if ranks.comm is not None:

@@ -251,12 +251,12 @@ def test_help(run, command):
 def test_help_loads_no_extra():
     loaded = python("import sys, athena_py.cli; print(*sys.modules)").stdout.split()
     assert "athena_py.cli._parser" in loaded
-    assert not {"scipy", "duckdb", "sklearn", "mpi4py", "tqdm"}.intersection(loaded)
+    assert not {"scipy", "pyarrow", "sklearn", "mpi4py", "tqdm"}.intersection(loaded)
 
 
 @pytest.mark.parametrize(
     ("package", "extra", "variables"),
-    [("duckdb", "cli", {}), ("mpi4py", "mpi", {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"})],
+    [("pyarrow", "cli", {}), ("mpi4py", "mpi", {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"})],
 )
 def test_a_missing_extra_is_named(package, extra, variables):
     done = python(

@@ -5,17 +5,21 @@ import gzip
 import io
 import os
 import tempfile
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from pyarrow.parquet import write_table
 
 from athena_py._ranks import Ranks
-from athena_py.cli.tables import Columns, Dialect, _parquet, choose_columns, read_share
+from athena_py.cli.tables import Columns, Dialect, _parquet, _regular, choose_columns, read_share
 
 CLEAN = "site,flow rate,y\nnorth,1200.5,-2\nsouth,0.25,3.125\nCôte,7,4e3\n"
 NUMBERS = [[1200.5, -2], [0.25, 3.125], [7, 4000]]
@@ -92,6 +96,9 @@ REFUSED = {
     "short row": (CLEAN.replace("south,", ""), "line 3: the row has 2 cells.*'y' is missing"),
     "long row": (CLEAN.replace("1200", "1,200"), "line 2: the row has 4 cells"),
     "open quote": (CLEAN.replace("south", '"south'), "line 3: a quoted cell"),
+    "stray quotes": ('flow rate,y,size\n1,2,"5 in\n3,4,"6 in\n', "line 2: a quoted cell"),
+    "text after a quote": (CLEAN.replace("4e3", '"4"1'), "line 4: a quoted cell"),
+    "cell beyond the header": ("flow rate,y\n1,2,\n3,4,5\n", "line 3: the row has 3 cells"),
     "open quote at the end": (CLEAN + 'a,1,"2', "line 5: a quoted cell"),
     "thousands": (CLEAN.replace("1200.5", '"1,200"'), "'1,200' is not a number.*--decimal"),
     "ambiguous comma": ('flow rate,y\n"1,200",3\n', "line 2.*'1,200' is ambiguous"),
@@ -215,33 +222,68 @@ def test_whatever_a_csv_writer_writes_comes_back(rows, separator, end):
         ]
 
 
-def parquet(query):
-    duckdb.sql(f"COPY ({query}) TO 't.parquet' (ROW_GROUP_SIZE 2048)")
+@given(st.text(st.sampled_from('1,""\n\n\r a'), max_size=14), st.booleans())
+def test_arrow_and_the_csv_module_agree(noise, first):
+    rows = f"{noise},1,2\n" if first else f"1,2,{noise}\n"
+    content = ("note,flow rate,y\nn,0,0\n" if first else "flow rate,y,note\n0,0,n\n") + 2 * rows
+
+    def outcome(**dialect):
+        try:
+            return read(write(content, f"{folder}/t.csv"), **dialect).tolist()
+        except ValueError as error:
+            return str(error)
+
+    with tempfile.TemporaryDirectory() as folder:
+        assert outcome() == outcome(encoding="ascii")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_slices_end_outside_quotes(monkeypatch, name):
+    monkeypatch.setattr(_regular, "_SLICE", 1)
+    monkeypatch.setattr("athena_py.cli.tables._text.TextTable._split", None)
+    rows = "".join(f'"a\n1,2,3\n""b""",{row},{row % 3},\n' for row in range(30_000))
+    content = f"Title\n\nnote,flow rate,y\n{rows}".encode()
+    share = read(write(gzip.compress(content) if "gz" in name else content, name), labelled=True)
+    assert_array_equal(share.matrix()[:, 0], np.arange(30_000))
+    assert_array_equal(share.target, np.arange(30_000) % 3)
+
+
+def parquet(columns):
+    write_table(pa.table(columns), "t.parquet", row_group_size=2048)
     return "t.parquet"
 
 
 def test_parquet(monkeypatch):
-    monkeypatch.setattr(_parquet, "_QUERY_CELLS", 9000)
-    path = parquet(
-        'SELECT i::DECIMAL(9, 2) "a\'""", i % 2 = 1 b, i::VARCHAR c, i __index_level_0__, '
-        "(i / 4)::FLOAT y FROM range(10000) t(i)"
-    )
+    monkeypatch.setattr(_parquet, "_BATCH_CELLS", 1)
     rows = np.arange(10_000)
-    assert_array_equal(read(path, features=None), np.c_[rows, rows % 2, rows, rows / 4])
+    columns = {
+        "a.'\"": [Decimal(row) / 100 for row in range(len(rows))],
+        "b": rows % 2 == 1,
+        "c": pa.array(rows.astype(str)).dictionary_encode(),
+        "d": rows + 2**60,
+        "__index_level_0__": rows,
+        "y": np.float32(rows / 4),
+    }
+    expected = np.c_[rows / 100, rows % 2, rows, rows + 2**60, rows / 4]
+    assert_array_equal(read(parquet(columns), features=None), expected)
+    part = _parquet.ParquetTable(Path("t.parquet")).read([2], 1, (Fraction(1, 3), Fraction(2, 3)))
+    assert_array_equal(part.values[:, 0], rows[3333:6666])
+    assert part.labels[:2].tolist() == ["true", "false"]
 
 
 @pytest.mark.parametrize(
-    ("cell", "message"),
+    ("cells", "message"),
     [
-        ("nullif(i, 3000)", "row 3001, column 'x': the value is missing"),
-        ("if(i = 7, 'inf'::DOUBLE, i)", "row 8, column 'x': 'inf' is not a finite"),
-        ("'north'", "row 1, column 'x': 'north' is not a number"),
-        ("DATE '2020-01-01'", "column 'x': holds DATE"),
+        ([1] * 3000 + [None], "row 3001, column 'x': the value is missing"),
+        ([None], "row 1, column 'x': the value is missing"),
+        ([1.0] * 7 + [np.inf], "row 8, column 'x': 'inf' is not a finite"),
+        (["north"], "row 1, column 'x': 'north' is not a number"),
+        ([date(2020, 1, 1)], "column 'x': holds date"),
     ],
 )
-def test_parquet_faults(cell, message):
+def test_parquet_faults(cells, message):
     with pytest.raises(ValueError, match=message):
-        read(parquet(f"SELECT {cell} x, i y FROM range(5000) t(i)"), features=None)
+        read(parquet({"x": cells, "y": range(len(cells))}), features=None)
 
 
 @pytest.mark.parametrize(("name", "kind"), [("t.parquet", "Parquet"), ("t.npy", ".npy")])

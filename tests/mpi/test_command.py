@@ -6,8 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -28,9 +28,9 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, part in {"all": DATA, **dict(enumerate(np.split(DATA, [7, 3000])))}.items():
         np.save(f"{name}.npy", part)
-        duckdb.register("part", {str(at): column.copy() for at, column in enumerate(part.T)})
-        for suffix in ("csv", "parquet"):
-            duckdb.sql(f"COPY part TO '{name}.{suffix}'")
+        table = pd.DataFrame(part).rename(columns=str)
+        table.to_csv(f"{name}.csv", index=False)
+        table.to_parquet(f"{name}.parquet")
 
 
 @pytest.fixture

@@ -1,7 +1,4 @@
-"""The layout of a text table: its separator, its header, and its decimal mark.
-
-DuckDB's own detection is not used, as it may skip rows that do not fit its guess.
-"""
+"""The layout of a text table: its separator, its header, and its decimal mark."""
 
 import csv
 import re

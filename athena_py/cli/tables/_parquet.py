@@ -4,74 +4,78 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
-import numpy as np
-
-from athena_py.cli.tables import _sql
+from athena_py.cli.tables import _arrow
+from athena_py.cli.tables._arrow import pa
 from athena_py.cli.tables._table import Piece, Span, Table, rows_in
 
-_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-#: A query's result is copied twice on its way to the matrix, so it is kept to this size.
-_QUERY_CELLS = 1 << 24
+_BATCH_CELLS = 1 << 20
 
 
 class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as file:
-            rest = f"FROM read_parquet({_sql.source(file)})"
-            schema = _sql.execute(f"DESCRIBE {rest}", file).fetchall()
-            [(self.rows,)] = _sql.execute(f"SELECT count(*) {rest}", file).fetchall()
-        self.names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name, *_ in schema]
-        self.types = [kind for _, kind, *_ in schema]
+            self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
+        self.names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in self.schema.names]
 
     def read(self, numbers: list[int], label: int | None, span: Span) -> Piece:
-        rows, cells = rows_in(span, self.rows), [self._number(column) for column in numbers]
-        _sql.check_size(self.path, len(numbers), 8 * len(rows) * len(numbers))
-        values = np.empty((len(rows), len(numbers)), order="F")
-        labels = None if label is None else np.empty(len(rows), object)
-        step = _QUERY_CELLS // len(numbers)
+        rows, wanted = rows_in(span, self.rows), numbers if label is None else [*numbers, label]
+        _arrow.check_size(self.path, len(numbers), 8 * len(rows) * len(numbers))
         with self._opened() as file:
-            for start in range(0, len(rows), step):
-                run = slice(start, start + step)
-                rest = self._from(file, rows[run])
-                values[run] = _sql.fetch_numbers(cells, None, rest, file)
-                if label is not None and labels is not None:
-                    labels[run] = _sql.fetch_text(label, rest, file)
+            batches = (
+                (
+                    [self._numbers(part, at) for part, at in zip(parts, numbers, strict=False)],
+                    None if label is None else parts[-1].cast(pa.string()),
+                )
+                for parts in self._batches(file, wanted, rows)
+            )
+            values, labels = _arrow.stack(batches, len(numbers), len(rows))
         return Piece(self, rows.start, values, list(range(len(numbers))), numbers, labels)
 
     def cell(self, row: int, column: int) -> tuple[str, str]:
         with self._opened() as file:
-            query = f"SELECT c{column}::VARCHAR {self._from(file, range(row, row + 1))}"
-            [(text,)] = _sql.execute(query, file).fetchall()
-        return f"row {row + 1}", text or ""
+            [[cells]] = self._batches(file, [column], range(row, row + 1))
+            return f"row {row + 1}", cells.cast(pa.string())[0].as_py() or ""
 
-    def _number(self, column: int) -> str:
-        kind = self.types[column]
-        if kind == "VARCHAR":
-            return _sql.number(f"c{column}")
-        if not _NUMERIC.fullmatch(kind):
-            raise ValueError(
-                f"{self.path}, column {self.names[column]!r}: holds {kind}, not numbers; "
-                "convert it, or leave the column out"
-            )
-        return f"c{column}::DOUBLE"
-
-    def _from(self, file: IO[bytes], rows: range) -> str:
-        aliases = ", ".join(f"c{column}" for column in range(len(self.names)))
-        return (
-            f"FROM read_parquet({_sql.source(file)}, file_row_number = true) "
-            f"AS t({aliases}, place) "
-            f"WHERE place >= {rows.start} AND place < {rows.stop}"
+    def _numbers(self, cells: Any, column: int) -> Any:
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        kind, types = cells.type, pa.types
+        # Only from its digits is a decimal rounded to the nearest float.
+        if types.is_decimal(kind) or kind in (pa.string(), pa.large_string(), pa.string_view()):
+            return _arrow.to_numbers(cells.cast(pa.string()))
+        if types.is_floating(kind) or types.is_integer(kind) or kind in (pa.bool_(), pa.null()):
+            return cells if kind == pa.float64() else cells.cast(pa.float64(), safe=False)
+        raise ValueError(
+            f"{self.path}, column {self.names[column]!r}: holds {kind}, not numbers; "
+            "convert it, or leave the column out"
         )
 
+    def _batches(self, file: Any, columns: list[int], rows: range) -> Iterator[list[Any]]:
+        names, start = [self.names[column] for column in columns], 0
+        height = max(_BATCH_CELLS // len(columns), 1024)
+        for group in range(file.num_row_groups):
+            stop = start + file.metadata.row_group(group).num_rows
+            if rows.start < stop and start < rows.stop:
+                for batch in file.iter_batches(height, [group], names):
+                    own = batch[max(rows.start - start, 0) : max(rows.stop - start, 0)]
+                    if len(own):
+                        yield [own[name] for name in names]
+                    if (start := start + len(batch)) >= rows.stop:
+                        return
+            start = stop
+
     @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
-        with self.path.open("rb") as file:
+    def _opened(self) -> Iterator[Any]:
+        from pyarrow.parquet import ParquetFile
+
+        # Given a name, Arrow would take s3:x for an address, and expand ~.
+        with self.path.open("rb"), pa.OSFile(str(self.path.absolute())) as source:
             try:
-                yield file
-            except _sql.Error as error:
-                cause = str(error).splitlines()[0].replace(_sql.source(file), self.path.name)
+                yield ParquetFile(source)
+            except (pa.ArrowException, OSError) as error:
+                cause = str(error).splitlines()[0]
                 raise ValueError(f"{self.path} cannot be read as Parquet: {cause}") from error

@@ -218,7 +218,7 @@ def _open(path: Path, wanted: Sequence[str], dialect: Dialect) -> Table:
         raise ValueError(f"{path}: cannot read {suffix}; save it as CSV, TSV, Parquet or .npy")
     if suffix == ".npy":
         return NpyTable(path)
-    # DuckDB takes time and memory to load, which a job on .npy files need not pay.
+    # Arrow takes time and memory to load, which a job on .npy files need not pay.
     if suffix in _PARQUET:
         from athena_py.cli.tables._parquet import ParquetTable
 
