@@ -1,6 +1,7 @@
 """Text tables in which every row has the same cells, quoted by the book: Arrow reads these."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import IO
 
@@ -34,10 +35,9 @@ def read_regular(
     convert = pa.csv.ConvertOptions(
         column_types=kinds, include_columns=list(kinds), null_values=[""], decimal_point=decimal
     )
-    block, skip = max(_SLICE // 16, 8192 * cells), layout.skip
-    while text := file.read(max(_SLICE, 2 * block)) + file.readline():
-        if quoted := b'"' in text:
-            text = _close_quotes(text, file, layout.separator)
+    block = max(_SLICE // 16, 8192 * cells)
+
+    def parse(text: bytes, skip: int, quoted: bool) -> Batch:
         try:
             table = pa.csv.read_csv(
                 pa.BufferReader(text),
@@ -47,10 +47,23 @@ def read_regular(
             )
         except pa.ArrowInvalid as error:
             raise IrregularError from error
-        columns, skip = table.columns[: len(numbers)], 0
+        columns = table.columns[: len(numbers)]
         if any(column.null_count for column in columns):
             raise IrregularError  # Perhaps a row of separators alone
-        yield columns, None if label is None else table[names[label]]
+        return columns, None if label is None else table[names[label]]
+
+    # One slice is parsed while the last is stored and the next is read.
+    with ThreadPoolExecutor(1) as parser:
+        last = None
+        while text := file.read(max(_SLICE, 2 * block)) + file.readline():
+            if quoted := b'"' in text:
+                text = _close_quotes(text, file, layout.separator)
+            latest = parser.submit(parse, text, 0 if last else layout.skip, quoted)
+            if last:
+                yield last.result()
+            last = latest
+        if last:
+            yield last.result()
 
 
 def _close_quotes(text: bytes, file: IO[bytes], separator: str) -> bytes:
