@@ -103,7 +103,8 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
         """Return (lower, upper): for each class, a bootstrap interval around the estimate.
 
         It is for the proportions of the population that the bag was drawn from. Both the bag and
-        the training items are resampled; the classifier is not retrained.
+        the training items are resampled; the classifier is not retrained. `CC`, `PCC` and `MLPE`
+        correct for no shift, so theirs is for their own, biased estimate of that population.
         """
         tail = (1 - fraction("level", level)) / 2
         count = whole_number("n_resamples", n_resamples, least=2)
@@ -113,14 +114,19 @@ class BaseQuantifier(BaseEstimator, ABC):  # type: ignore[misc]
         ends = np.quantile(np.concatenate(list(draws)), (tail, 1 - tail), axis=0, method="weibull")
         # Resamples drift from the estimate as it drifts from the truth, which then lies on the
         # other side. So the longer arm of the percentile interval serves for both.
-        reach = np.abs(ends - estimate).max(axis=0)
+        middle = self._resampled_estimate(items, estimate)
+        reach = np.abs(ends - middle).max(axis=0)
         # A rare class may be missing from every resample. No method can be surer than a count of
         # the true labels would be, which is Wilson's interval.
         spread = NormalDist().inv_cdf(tail) ** 2 / items.shape[0]
         centre = (estimate + spread / 2) / (1 + spread)
         half = np.sqrt(spread * np.abs(estimate * (1 - estimate)) + spread**2 / 4) / (1 + spread)
-        lower = np.minimum(estimate - reach, centre - half)
-        return lower.clip(0, 1), np.maximum(estimate + reach, centre + half).clip(0, 1)
+        lower = np.minimum(middle - reach, centre - half)
+        return lower.clip(0, 1), np.maximum(middle + reach, centre + half).clip(0, 1)
+
+    def _resampled_estimate(self, items: Any, estimate: Array) -> Array:
+        """What `_bootstrap` would give without resampling."""
+        return estimate
 
     def _resamples(
         self, size: int, count: int, numbers_each: int, rng: np.random.Generator, least: int = 1

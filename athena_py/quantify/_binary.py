@@ -7,6 +7,7 @@ import numpy as np
 from athena_py._arrays import Array
 from athena_py.losses._base import one_of
 from athena_py.prevalence import PrevalenceResult, solve_prevalence
+from athena_py.quantify._bags import Bags
 from athena_py.quantify._compose import LinearComposeQuantifier
 from athena_py.quantify._sources import Reads, Source, Training, make_source
 
@@ -44,15 +45,28 @@ class OneAgainstRest(LinearComposeQuantifier):
         self._rows = self._positives[:, None, None] * bins.sum() + within * (self._kept > 0)
 
     def _prepare(self, matrix: Array) -> Array:
-        if matrix.ndim == 2:
-            self._layout()
+        self._layout()
         pairs = []
         for positive, rows in zip(self._positives, self._rows, strict=True):
             weights = np.zeros((len(self._counts), 2))
             weights[:, 0] = self._counts / (self._counts.sum() - self._counts[positive])
             weights[positive] = 0, 1
-            pairs.append(matrix[..., rows, :] @ weights * self._kept[..., None])
-        return np.stack(pairs, axis=-4)
+            pairs.append(matrix[rows] @ weights * self._kept[..., None])
+        return np.stack(pairs)
+
+    def _rematch(self, matrices: Array, targets: Array, estimate: Array) -> Array:
+        """Match cumulative histograms instead, for all classes at once.
+
+        Resamples of our own estimate would share its bias, from sparse bins and from a shift within
+        the rest, and an interval from them would miss the truth. These have neither.
+        """
+        middle = self.matrix_.mean(axis=1)
+        cumulative = (matrices - middle[:, None]).cumsum(axis=1), (targets - middle).cumsum(axis=1)
+        return solve_prevalence("least_squares", *cumulative).prevalence
+
+    def _resampled_estimate(self, items: Any, estimate: Array) -> Array:
+        target = self.representation_._average(self._transform(items), Bags.whole(items.shape[0]))
+        return np.asarray(self._rematch(self.matrix_[None], target, estimate)[0])
 
     def _numbers_per_bag(self) -> int:
         return int(3 * self._rows.size + len(self.matrix_))

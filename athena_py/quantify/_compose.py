@@ -155,12 +155,15 @@ class LinearComposeQuantifier(_ComposeQuantifier):
             targets = representation._average(features, bags)
             means = representation._average_classes(training, classes)
             matrices = means.reshape(len(estimate), len(bags), -1).transpose(1, 2, 0)
-            if self._energy:
-                # Its matrix must stay symmetric, so the target takes the change instead.
-                targets -= (matrices - self.matrix_) @ estimate
-                yield self._match(self._system, np.maximum(targets, 0)).prevalence
-            else:
-                yield self._match(self._prepare(matrices), targets).prevalence
+            yield self._rematch(matrices, targets, estimate)
+
+    def _rematch(self, matrices: Array, targets: Array, estimate: Array) -> Array:
+        """The proportions for resampled classes and bags."""
+        if not self._energy:
+            return self._match(self._prepare(matrices), targets).prevalence
+        # Its matrix must stay symmetric, so the target takes the change instead.
+        targets -= (matrices - self.matrix_) @ estimate
+        return self._match(self._system, np.maximum(targets, 0)).prevalence
 
 
 class LikelihoodComposeQuantifier(_ComposeQuantifier):

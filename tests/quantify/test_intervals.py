@@ -77,3 +77,22 @@ def test_the_quick_density_bootstrap_equals_refitting(train, bag):
 def test_bad_options(options, train):
     with pytest.raises(ValueError, match=next(iter(options))):
         q.MLPE().fit(train.X, train.y).predict_interval(train.X, **options)
+
+
+@pytest.mark.parametrize("name", ["DyS", "HDy", "HDx"])
+def test_a_shift_within_the_rest_is_covered(name):
+    rng, centres = np.random.default_rng(0), np.array([[0, 0], [1, 0], [0, 3]])
+
+    def items(y):
+        X = centres[y] + rng.normal(size=(len(y), 2))
+        densities = np.exp(-0.5 * ((X[:, None] - centres) ** 2).sum(axis=2))
+        return X if name == "HDx" else densities / densities.sum(axis=1, keepdims=True)
+
+    y, shares = np.arange(30_000) % 3, np.array([0.1, 0.9, 0])
+    quantifier = q.METHODS[name](*["precomputed"] * (name != "HDx")).fit(items(y), y)
+    bag = items(np.repeat([0, 1], [1000, 9000]))
+    lower, upper = quantifier.predict_interval(bag, n_resamples=100)
+    estimate = quantifier.predict(bag)
+    assert np.abs(estimate - shares).max() > 0.1
+    assert (lower <= np.minimum(shares, estimate)).all()
+    assert (upper >= np.maximum(shares, estimate)).all()

@@ -107,16 +107,41 @@ contains
     real(real64) :: total
     integer(int64) :: k
 
+    first = 0
+    if (size(posteriors, 1) == 2) then  ! Too short a column for a vector, so those run across
+      if (all_proper(size(posteriors, 2, int64), posteriors)) return
+    end if
     do first = 1, size(posteriors, 2, int64)
       total = 0
       !$omp simd reduction(+:total)
       do k = 1, size(posteriors, 1, int64)
-        ! A negative entry counts as 2, which no proper column can hold.
-        total = total + merge(2.0_real64, posteriors(k, first), posteriors(k, first) < 0)
+        total = total + counted(posteriors(k, first))
       end do
       if (.not. abs(total - 1) <= tolerance) return
     end do
     first = 0
+
+  contains
+
+    pure real(real64) function counted(entry)
+      !! A negative entry counts as 2, which no proper column can hold.
+      real(real64), intent(in) :: entry
+
+      counted = merge(2.0_real64, entry, entry < 0)
+    end function counted
+
+    pure logical function all_proper(n, pairs)
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: pairs(2, n)
+      integer(int64) :: proper, i
+
+      proper = 0
+      do i = 1, n
+        if (abs(counted(pairs(1, i)) + counted(pairs(2, i)) - 1) <= tolerance) proper = proper + 1
+      end do
+      all_proper = proper == n
+    end function all_proper
+
   end function first_improper
 
   pure subroutine first_largest(posteriors, classes)
@@ -125,6 +150,10 @@ contains
     integer(int32), intent(out), contiguous :: classes(:)
     integer(int64) :: best, entry, at, i, k
 
+    if (size(posteriors, 1) == 2) then
+      classes = merge(1, 0, posteriors(2, :) > posteriors(1, :))
+      return
+    end if
     do i = 1, size(posteriors, 2, int64)
       best = -huge(best)
       do k = 1, size(posteriors, 1, int64)
