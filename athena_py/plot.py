@@ -72,7 +72,8 @@ def plot_fit(fit: LinearFit, X: Any, y: ArrayLike, ax: Axes | None = None) -> Ax
         if weights[row] < 0.5:
             ax.annotate(str(row), (x[row], y[row]), (5, 3), textcoords="offset points")
     ax.figure.colorbar(points, ax=ax, label="robustness weight")
-    ax.set(xlabel=name, ylabel="y", title=_label(fit.loss))
+    ax.set_xlabel(name, parse_math=False)
+    ax.set(ylabel="y", title=_label(fit.loss))
     return ax
 
 

@@ -61,6 +61,7 @@ class Descent:
         )
         self.memory: Memory | None = None
         self.may_sample = False
+        self.most_steps = _NEWTON_STEPS if dense else _STEPS_WITHOUT_HESSIAN
         self._quadratic = problem.quadratic and not self.dense and problem.lasso is None
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
@@ -84,7 +85,7 @@ class Descent:
         if not math.isfinite(point.value + point.squared_slope):
             raise ValueError(f"{self.problem.model.loss!r} is not finite on y; is y too large?")
         first_value, previous, age = abs(point.value), math.inf, 0
-        for _ in range(_NEWTON_STEPS if self.dense else _STEPS_WITHOUT_HESSIAN):
+        for _ in range(self.most_steps):
             if fresh := point.matrix.size > 0:
                 point, age = self._factorise(point), 0
             self.point = point

@@ -11,6 +11,7 @@ from athena_py._ranks import Ranks
 from athena_py.fitting._design import BLOCK, Design, as_floats, read_design, view
 from athena_py.losses import CCELoss, PointwiseLoss
 from athena_py.losses._base import flag
+from athena_py.losses._domains import Domain, domains_of
 from athena_py.losses._registry import as_score_loss
 
 # These follow athena_py__linear_pass.
@@ -20,14 +21,6 @@ MAX_CLASSES = 10_000
 #: The most parameters for which a dense Hessian is formed. Each thread holds one.
 MAX_HESSIAN = 6_000
 
-# By the codes of athena_py__formula.
-_DOMAINS: list[tuple[str, Any]] = [
-    ("finite", np.isfinite),
-    ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),
-    ("finite and at least 0", lambda y: (y >= 0) & (y < np.inf)),
-    ("finite and above 0", lambda y: (y > 0) & (y < np.inf)),
-    ("0 or 1", lambda y: (y == 0) | (y == 1)),
-]
 _LABELS = (
     f"a class label: a whole number from 0 to {MAX_CLASSES - 1}",
     lambda y: (y >= 0) & (y < MAX_CLASSES) & (y == np.floor(y)),
@@ -254,7 +247,8 @@ class Model:
     def _check_weights(self) -> None:
         weights, total, count = self.weights, float(self.design.rows), self.design.rows
         if weights is not None:
-            self._require("sample_weight", weights, None, *_DOMAINS[2])
+            domain = Domain.NON_NEGATIVE
+            self._require("sample_weight", weights, None, domain.finite_words, domain.holds)
             with np.errstate(over="ignore"):
                 total, count = float(weights.sum(dtype=np.float64)), int(np.count_nonzero(weights))
         #: The sum of all weights, and how many rows have any.
@@ -271,9 +265,9 @@ class Model:
         self.effective_count: float = self.total_weight if self.repeats else self.count
 
     def _check_targets(self) -> None:
-        formula = getattr(self.loss, "_formula", self.loss._handle)
-        domain = _DOMAINS[kernels.get_domains(formula)[1] if formula else 0]
-        self._require("y", self.y, self.weights, *(_LABELS if self.labelled else domain))
+        domain = domains_of(getattr(self.loss, "_formula", None))[1]
+        rule = _LABELS if self.labelled else (domain.finite_words, domain.holds)
+        self._require("y", self.y, self.weights, *rule)
         if self.labelled:
             used = True if self.weights is None else self.weights > 0
             self.outputs = int(self.ranks.max(float(self.y.max(initial=0, where=used)))) + 1

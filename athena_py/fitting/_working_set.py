@@ -4,15 +4,21 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py.fitting._descent import Descent
+from athena_py.fitting._model import Model
 from athena_py.fitting._problem import Problem
 
 _FIRST_SIZE, _ROUNDS = 64, 100
 #: The most coefficients in a set; beyond it, L-BFGS works on all features.
 _LARGEST = 2000
+#: The fewest steps that make L-BFGS worth a try, and a step's own cost, in entries of X.
+_FEWEST_STEPS, _STEP_ENTRIES = 20, 150_000
 
 
 class WorkingSet(Descent):
     """Adds the features whose gradient most exceeds their penalty, until none does."""
+
+    #: Whether L-BFGS has so far been quicker than Newton's method on a large, sparse set.
+    _light = True
 
     def run(
         self,
@@ -64,13 +70,25 @@ class WorkingSet(Descent):
             whole[:, kept] = part.reshape(model.outputs, -1)
             return whole.ravel()
 
-        inner = Descent(
-            Problem(model, ridge, problem.lasso[kept]),
-            np.diag(self.gram[0, kept]),
-            True,
-            self.curvature,
-            lambda part, value, scale: self.report(embed(part), value, scale),
-        )
-        found = inner.run(coef[:, kept].ravel(), scale, tolerance, blend)
+        def report(part: Array, value: float, scale: float) -> None:
+            self.report(embed(part), value, scale)
+
+        narrow, found = Problem(model, ridge, problem.lasso[kept]), coef[:, kept].ravel()
+        if light := self._light and (steps := _affordable_steps(model)) >= _FEWEST_STEPS:
+            inner = Descent(narrow, self.gram[:, kept], False, self.curvature, report)
+            inner.most_steps = steps
+            found = inner.run(found, scale, tolerance, blend)
+            self._light = light = not inner.failure
+        if not light:
+            inner = Descent(narrow, np.diag(self.gram[0, kept]), True, self.curvature, report)
+            found = inner.run(found, scale, tolerance, blend)
         self.failure, self.last_step = inner.failure, inner.last_step
         return embed(found)
+
+
+def _affordable_steps(model: Model) -> int:
+    """The passes over a sparse set that cost as much as a few factorisations; 0 if it is dense."""
+    design = model.design
+    entries = model.ranks.sum(design.parts[0].nnz + design.rows if design.sparse else 0)
+    size = model.outputs * design.width
+    return int(0.06 * size**3 / (model.outputs * entries + _STEP_ENTRIES)) if entries else 0

@@ -7,13 +7,13 @@ import numpy as np
 from athena_py import _recycle
 from athena_py._arrays import ABSENT, FLOAT64, Array, as_real, contiguous, entry_name, working_dtype
 from athena_py._native import Handle, kernels
+from athena_py.losses._domains import domains_of
 
-# These follow athena_py__task, athena_py__status and athena_py__formula.
+# These follow athena_py__task and athena_py__status.
 REDUCTIONS = {"mean": 1, "sum": 2, "none": 3}
 _BAD_PARAMETER, _BAD_WEIGHT, _BAD_WEIGHT_SUM, _BAD_PREDICTED, _BAD_EXPECTED = 2, 4, 5, 6, 7
 _NO_MEMORY = 8
 MOST_COPIED = 1000  # Entries of a strided vector that are quicker to copy than to describe
-_DOMAINS = ("real", "between 0 and 1", "at least 0", "above 0", "0 or 1")
 
 
 class Call:
@@ -134,7 +134,7 @@ class Call:
         index = np.unravel_index(flat, shape, order=self.order)
         which = stat - _BAD_PREDICTED
         name, array = (("predicted", self.predicted), ("expected", self.expected))[which]
-        domain = _DOMAINS[kernels.get_domains(handle)[which]]
+        domain = domains_of(handle)[which].words
         hint = "" if which else "; is it a logit rather than a probability?"
         raise ValueError(f"{entry_name(name, index)} is {array[index]}, but must be {domain}{hint}")
 

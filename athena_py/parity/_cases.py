@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from athena_py._arrays import FLOAT32, FLOAT64, Array
-from athena_py.parity._reference import Domain, Reference
+from athena_py.losses._domains import Domain
+from athena_py.parity._reference import Reference
 
 Shape = tuple[int, int]
 Pair = tuple[Array, Array]

@@ -13,10 +13,10 @@ import numpy as np
 from athena_py._arrays import as_real
 from athena_py._native import Handle, kernels
 from athena_py.losses._base import Parameter, flag, number
+from athena_py.losses._domains import Domain
 from athena_py.losses._pointwise import FortranLoss
 from athena_py.parity import _build, _sources
 from athena_py.parity._components import Component, UserType, bindings, find_type
-from athena_py.parity._reference import Domain
 
 #: The type's name, and the name and text of each file: all that a build needs.
 Recipe = tuple[str, tuple[tuple[str, str], ...]]

@@ -9,8 +9,9 @@ import numpy as np
 
 from athena_py._arrays import FLOAT32, Array
 from athena_py.losses import PointwiseLoss
+from athena_py.losses._domains import Domain
 from athena_py.parity._cases import SMALL, Case
-from athena_py.parity._reference import Domain, Reference
+from athena_py.parity._reference import Reference
 from athena_py.parity._tolerance import Band, Tolerances, Verdict
 
 Cause = tuple[str, str]  # A short name and a sentence

@@ -1,6 +1,5 @@
 """The loss that a candidate is held to, and what inputs suit it."""
 
-import enum
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,19 +7,9 @@ from typing import Any
 import numpy as np
 
 from athena_py._arrays import FLOAT32, FLOAT64, Array, as_real
-from athena_py._native import kernels
 from athena_py.losses import BaseLoss, KLDivLoss, NLLLoss, PointwiseLoss, get_loss
+from athena_py.losses._domains import Domain, domains_of
 from athena_py.parity._upstream import UpstreamLoss
-
-
-class Domain(enum.IntEnum):
-    """As athena_py__formula numbers them."""
-
-    REAL = 0
-    UNIT_INTERVAL = 1
-    NON_NEGATIVE = 2
-    POSITIVE = 3
-    ZERO_OR_ONE = 4
 
 
 def as_function(loss: Any, name: str) -> Callable[[Array, Array], Any]:
@@ -110,8 +99,7 @@ class Reference:
 
 def _domains(loss: PointwiseLoss) -> tuple[Domain, Domain]:
     if (handle := getattr(loss, "_formula", None)) is not None:
-        predicted, expected = kernels.get_domains(handle)
-        return Domain(predicted), Domain(expected)
+        return domains_of(handle)
 
     # A loss in Python declares none, but is not finite outside them.
     def defined(p: float, y: float) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from athena_py._arrays import FLOAT64, Array
+from athena_py.losses._domains import Domain
 from athena_py.parity._cases import Case
-from athena_py.parity._reference import Domain, Reference
+from athena_py.parity._reference import Reference
 
 #: Rounding errors that one element's formula may gather, in units of the precision's epsilon.
 FORMULA_ROUNDINGS = 32

@@ -1,14 +1,15 @@
 """The matrices and targets of one call: their shapes, and what is wrong with their entries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from athena_py._arrays import ABSENT, FLOAT64, Array, as_real
+from athena_py._arrays import ABSENT, FLOAT64, Array, as_real, entry_name
 from athena_py._native import kernels
 from athena_py.losses._distances import MatchingLoss
 from athena_py.losses._distribution import Argument, mismatch
+from athena_py.losses._domains import Domain, domains_of
 from athena_py.losses._likelihood import LikelihoodLoss
 from athena_py.losses._pointwise import PointwiseLoss
 
@@ -16,15 +17,6 @@ from athena_py.losses._pointwise import PointwiseLoss
 _CHUNK = 2**20
 # Time grows with the cube of the classes, and more than these usually means a transposed matrix.
 MOST_CLASSES = 5000
-# Indexed by Fortran's numbers for domains: the rule in words, and which entries break it.
-_DOMAINS: tuple[tuple[str, Callable[[Array], Array]], ...] = (
-    ("must be finite", lambda x: ~np.isfinite(x)),
-    ("must be between 0 and 1", lambda x: (x < 0) | (x > 1)),
-    ("must not be negative", lambda x: x < 0),
-    ("must be positive", lambda x: x <= 0),
-    ("must be 0 or 1", lambda x: (x != 0) & (x != 1)),
-)
-_ANY, _NOT_NEGATIVE = 0, 2
 
 
 class Bags:
@@ -150,20 +142,17 @@ def _is_plain(array: Array) -> bool:
     return bool(array.dtype == FLOAT64 and array.flags.c_contiguous and array.flags.aligned)
 
 
-def _domains(loss: Any) -> tuple[int, int]:
-    if isinstance(loss, PointwiseLoss) and loss._handle:
-        return tuple(kernels.get_domains(loss._handle))
+def _domains(loss: Any) -> tuple[Domain, Domain]:
     if isinstance(loss, LikelihoodLoss) or (isinstance(loss, MatchingLoss) and not loss._signed):
-        return _NOT_NEGATIVE, _NOT_NEGATIVE
-    return _ANY, _ANY
+        return Domain.NON_NEGATIVE, Domain.NON_NEGATIVE
+    return domains_of(loss._handle if isinstance(loss, PointwiseLoss) else None)
 
 
-def _check_entries(array: Array, name: str, where: str, domain: int) -> None:
-    for reason, breaks in (_DOMAINS[_ANY], _DOMAINS[domain]):
-        if (bad := breaks(array)).any():
-            index = np.unravel_index(bad.argmax(), bad.shape)
-            entry = f"{name}[{', '.join(map(str, index))}]".replace("][", ", ")
-            raise ValueError(f"{entry} is {array[index]}{where}, but it {reason}")
+def _check_entries(array: Array, name: str, where: str, domain: Domain) -> None:
+    if not (good := domain.holds(array)).all():
+        index = np.unravel_index(good.argmin(), good.shape)
+        entry = entry_name(name, index).replace("][", ", ")
+        raise ValueError(f"{entry} is {array[index]}{where}, but it must be {domain.finite_words}")
 
 
 def _check_mass(array: Array, name: str, where: str) -> None:

@@ -78,6 +78,18 @@ def test_wide_problems(name, l2, l1, sparse):
     assert_stationary(fit_linear(X, y, loss, l2=l2, l1=l1), X, y, l2, l1, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["mse", "huber", "cauchy", "bce", "cce", "poisson"])
+@pytest.mark.parametrize("twins", [False, True])
+def test_a_large_sparse_working_set(name, twins):
+    X, y, loss = problem(name, 3000, 600)
+    rng = np.random.default_rng(0)
+    X = X * (rng.random(X.shape) < 0.02)
+    if twins:  # Too ill-conditioned for L-BFGS
+        X[:, 300:] = X[:, :300] * (1 + 0.01 * rng.normal(size=(3000, 300)))
+    X = scipy.sparse.csr_array(X)
+    assert_stationary(fit_linear(X, y, loss, l1=1e-4), X, y, 0, 1e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("name", [*SMOOTH, "mae", "quantile", "hinge"])
 def test_weights_are_repeated_rows(name):
     X, y, loss = problem(name)

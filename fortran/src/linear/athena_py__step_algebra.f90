@@ -5,7 +5,7 @@ module athena_py__step_algebra
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
-  public :: descend_coordinates, subtract_share, factorise, solve, invert
+  public :: descend_coordinates, subtract_share, factorise, eliminate, solve, invert
 
 contains
 
@@ -27,18 +27,12 @@ contains
     real(real64), intent(out) :: sizes(n)  !! Roots of the matrix's diagonal
     real(real64), intent(out) :: least_pivot  !! As a share of its diagonal entry; 0 on failure
     real(real64) :: column(n)
-    integer :: j, k
+    integer :: j
 
     least_pivot = 1
     do j = 1, n
       column(j:) = lower(j:, j)
-      do k = 1, j - 4, 4
-        column(j:) = column(j:) - (lower(j, k) * lower(j:, k) + lower(j, k + 1) * lower(j:, k + 1) &
-                     + lower(j, k + 2) * lower(j:, k + 2) + lower(j, k + 3) * lower(j:, k + 3))
-      end do
-      do k = j - mod(j - 1, 4), j - 1
-        column(j:) = column(j:) - lower(j, k) * lower(j:, k)
-      end do
+      call eliminate(n, j, n, lower(:, :j - 1), column)
       if (.not. (column(j) > 0 .and. column(j) <= huge(column))) then
         least_pivot = 0
         return
@@ -49,6 +43,22 @@ contains
       lower(j:, j) = column(j:) * (1 / sqrt(column(j)))
     end do
   end subroutine factorise
+
+  pure subroutine eliminate(n, j, stride, done, column)
+    !! Subtracts the finished columns' share from column j.
+    integer, intent(in) :: n, j, stride
+    real(real64), intent(in) :: done(stride, j - 1)
+    real(real64), intent(inout) :: column(n)
+    integer :: k
+
+    do k = 1, j - 4, 4
+      column(j:) = column(j:) - done(j, k) * done(j:n, k) - done(j, k + 1) * done(j:n, k + 1) &
+        - done(j, k + 2) * done(j:n, k + 2) - done(j, k + 3) * done(j:n, k + 3)
+    end do
+    do k = j - mod(j - 1, 4), j - 1
+      column(j:) = column(j:) - done(j, k) * done(j:n, k)
+    end do
+  end subroutine eliminate
 
   subroutine solve(n, lower, vector)
     !! Divides a vector by the matrix that has this factor.

@@ -4,6 +4,7 @@ module athena_py__simplex_step
   !! An active-set method. The classes that may be positive form a face. One of them, the anchor,
   !! takes up the others' changes, so h need only be positive semidefinite within the simplex.
   use, intrinsic :: iso_fortran_env, only: wp => real64
+  use athena_py__step_algebra, only: eliminate
   implicit none (type, external)
   private
 
@@ -297,22 +298,6 @@ contains
         * merge(this%inverse(j), 0.0_wp, this%z(j) > 0)
     end do
   end subroutine factorise
-
-  pure subroutine eliminate(n, j, stride, done, column)
-    !! Subtracts the finished columns' share from column j.
-    integer, intent(in) :: n, j, stride
-    real(wp), intent(in) :: done(stride, j - 1)
-    real(wp), intent(inout) :: column(n)
-    integer :: k
-
-    do k = 1, j - 4, 4
-      column(j:) = column(j:) - done(j, k) * done(j:n, k) - done(j, k + 1) * done(j:n, k + 1) &
-        - done(j, k + 2) * done(j:n, k + 2) - done(j, k + 3) * done(j:n, k + 3)
-    end do
-    do k = j - mod(j - 1, 4), j - 1
-      column(j:) = column(j:) - done(j, k) * done(j:n, k)
-    end do
-  end subroutine eliminate
 
   subroutine admit(this, k)
     !! Adds class k to the face, and its row to the factor.
