@@ -82,6 +82,8 @@ def test_plots():
     assert_allclose(ax.lines[0].get_ydata(), fit.predict(X))
     with pytest.raises(ValueError, match="the X and y that made it"):
         plot_fit(fit, X[1:], Y[1:])
+    fit.feature_names = ["from $ to $^"]
+    plot_fit(fit, X, Y).figure.canvas.draw()
     slopes = plot_losses(["huber", "mse"], [-2, 0.5]).axes[1].lines
     assert_allclose([line.get_ydata() for line in slopes], [[-1, 0.5], [-4, 1]])
     pyplot.close("all")

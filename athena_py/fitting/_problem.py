@@ -29,17 +29,13 @@ class Point(NamedTuple):
 
 
 class Problem:
-    """The mean of scale²·loss(residual / scale), plus penalties.
+    """The mean of scale²·loss(residual / scale), plus penalties."""
 
-    `gram`, the mean outer product of rows, spares least squares a pass for its Hessian.
-    """
-
-    def __init__(
-        self, model: Model, ridge: Array | None, lasso: Array | None, gram: Array | None = None
-    ) -> None:
+    def __init__(self, model: Model, ridge: Array | None, lasso: Array | None) -> None:
         self.model, outputs = model, model.outputs
         self.quadratic = type(model.loss) is MSELoss
-        self._constant = 2 * gram if self.quadratic and gram is not None else None
+        #: A quadratic's matrices, by their kind, which need no second pass.
+        self.constants: dict[int, Array] = {}
         if outputs > 1 and ridge is not None:
             ridge = np.tile(ridge, outputs) if ridge.ndim == 1 else np.kron(np.eye(outputs), ridge)
         self.ridge = ridge
@@ -48,13 +44,12 @@ class Problem:
     def at(
         self, coef: Array, scale: float, matrix: int = 0, blend: float = 0.0, drift: bool = False
     ) -> Point:
-        if matrix == HESSIAN and self._constant is not None:
-            sums = self.model.sums(coef, NO_MATRIX, scale, blend, drift)
-            sums = sums._replace(matrix=self._constant.copy())
-        else:
-            sums = self.model.sums(coef, matrix, scale, blend, drift)
-            if matrix == HESSIAN and self.quadratic:
-                self._constant = sums.matrix.copy()
+        known = self.constants.get(matrix)
+        sums = self.model.sums(coef, matrix if known is None else NO_MATRIX, scale, blend, drift)
+        if known is not None:
+            sums = sums._replace(matrix=known.copy())
+        elif matrix and self.quadratic:
+            self.constants[matrix] = sums.matrix.copy()
         value, gradient = sums.value, sums.gradient
         if scale != 1:
             value, gradient = scale * (scale * value), scale * gradient

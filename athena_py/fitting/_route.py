@@ -15,7 +15,7 @@ from athena_py.fitting._descent import Descent
 from athena_py.fitting._design import Design
 from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._interior import Interior, Kinks, find_kinks
-from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
+from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
 from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._working_set import WorkingSet
@@ -56,9 +56,9 @@ class Route:
         self.dense = self._wants_hessian(model, method, exact)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
-        self.problem = Problem(
-            basis.model, basis.ridge, basis.lasso, basis.gram if self.dense else None
-        )
+        self.problem = Problem(basis.model, basis.ridge, basis.lasso)
+        if self.problem.quadratic:
+            self.problem.constants[HESSIAN if self.dense else DIAGONAL] = 2 * basis.gram
         self.solver: Descent | Interior
         self._first = np.zeros(model.outputs * self.model.design.width)
         if kinks and exact:
