@@ -4,7 +4,7 @@ import numpy as np
 
 from athena_py._arrays import ABSENT, Array
 from athena_py.fitting._basis import Basis
-from athena_py.fitting._metric import Cholesky, cholesky
+from athena_py.fitting._metric import Cholesky, cholesky, row_products
 from athena_py.fitting._model import OUTER, OUTER_OF_COUNTS, Model
 from athena_py.fitting._problem import Problem
 
@@ -40,8 +40,8 @@ def standard_errors(
     units = np.abs(changes).max(axis=0)
     units[units == 0] = np.nan
     root = factor.inverse_root()
-    solved = root.T @ (root @ (changes / units))
-    errors: Array = units * np.sqrt(np.abs(np.vecdot(solved.T, (meat @ solved).T)))
+    solved = row_products(row_products((changes / units).T, root), root.T)
+    errors: Array = units * np.sqrt(np.abs(np.vecdot(solved, row_products(solved, meat))))
     errors = errors.reshape(shape)
     errors[:, basis.aliased] = np.nan
     return errors

@@ -6,10 +6,12 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
+from athena_py.fitting._design import Design
 
 EPSILON = float(np.finfo(np.float64).eps)
-#: The largest matrix that our own plain loops factorise.
-_WITHOUT_BLAS = 700
+#: The sizes at which our own loops factorise, and multiply. BLAS would wake its threads, and they
+#: would spin against those of the passes that follow, in this fit or the next.
+_WITHOUT_BLAS, _OWN_PRODUCTS = 700, range(65, 512)
 _LASSO_ROUNDS, _LASSO_SWEEPS = 200, 30
 
 
@@ -57,6 +59,13 @@ def cholesky(matrix: Array, least: float, estimate: bool = False) -> Cholesky | 
         scaled = (factor.inverse_root() * sizes).ravel("K")
         return factor if kernels.inner(scaled, scaled) * least <= 1 else None
     return factor
+
+
+def row_products(left: Array, right: Array) -> Array:
+    """`left @ right.T`."""
+    if left.shape[1] not in _OWN_PRODUCTS:
+        return left @ right.T
+    return Design([np.ascontiguousarray(left)], np.arange(left.shape[1]), False).predict(right)
 
 
 def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:
