@@ -2,11 +2,14 @@
     ! vectorises without leave to reorder, and no addition waits for the one before. After a few
     ! runs in real32, the sums go on in real64.
     block
+      use, intrinsic :: iso_fortran_env, only: compiler_options
+      ! Runs of a constant length keep a short formula's sums in registers, where there are 32.
+      logical, parameter :: many_registers = index(compiler_options(), "vector-width=512") > 0
       integer, parameter :: q = 1024 / storage_size(1.0_wp), run = 4 * q
       integer, parameter :: span = run * merge(4, 64, wp == real32)
       real(wp) :: sums(run), staged(run), term, first, second
       real(real64) :: totals(q)
-      integer(int64) :: start, finish, at, i
+      integer(int64) :: start, finish, whole, at, i
 #ifdef LEAVES_LOGARITHM
       ! One logarithm serves a whole product. `gains` is that less 1, to keep a small loss's digits.
       real(wp) :: gains(run), odds
@@ -23,15 +26,18 @@
       do start = 0, n - 1, span
         sums = 0
         finish = min(start + span, int(n, int64))
-        ! A constant length keeps the sums of a short formula in registers.
-        do at = start, finish - run, run
+        whole = start
+#ifndef FIRST_STAGE
+        if (many_registers) whole = finish - mod(finish, int(run, int64))
+        do at = start, whole - 1, run
 #define M int(run, int64)
 #include "sum_run.inc"
         end do
-        if (at < finish) then
+#endif
+        do at = whole, finish - 1, run
 #define M min(finish - at, int(run, int64))
 #include "sum_run.inc"
-        end if
+        end do
         totals = totals + ((sums(:q) + sums(q + 1:2 * q)) &
                            + (sums(2 * q + 1:3 * q) + sums(3 * q + 1:)))
       end do
