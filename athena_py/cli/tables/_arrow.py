@@ -14,7 +14,7 @@ with needs_extra("cli"):
     import pyarrow as pa
     import pyarrow.csv
 
-__all__ = ["Batch", "check_size", "pa", "stack", "to_numbers"]
+__all__ = ["Batch", "check_size", "pa", "stack", "to_numbers", "without_blank_rows"]
 
 #: Some rows of a table: its columns of float64, and of labels if it has them.
 Batch = tuple[Sequence[Any], Any]
@@ -39,6 +39,13 @@ def to_numbers(texts: Any, decimal: str = ".", grouped: bool = False) -> Any:
         texts = compute.replace_substring_regex(texts, marks, "")
     texts = compute.replace_substring(texts, ",", ".")
     return compute.if_else(valid, texts, pa.nulls(len(texts), texts.type)).cast(pa.float64())
+
+
+def without_blank_rows(texts: Any) -> Any:
+    from pyarrow import compute
+
+    rows = compute.binary_join_element_wise(*texts.columns, "")
+    return texts.filter(compute.match_substring_regex(rows, r"[^ \t]"))
 
 
 def stack(batches: Iterable[Batch], width: int, expected_rows: int) -> tuple[Array, Array]:

@@ -20,10 +20,11 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py.cli.tables import _arrow, _layout
-from athena_py.cli.tables._regular import IrregularError, read_regular
-from athena_py.cli.tables._table import BLOCK_CELLS, Dialect, Piece, Span, Table
+from athena_py.cli.tables._regular import IrregularError, RegularReader
+from athena_py.cli.tables._table import Dialect, Piece, Span, Table
 
 _DECIMAL_ROWS = 10_000
+_SPLIT_CELLS = 1 << 15  # Few enough strings to stay in the cache
 _GROUPED = re.compile(r"\s*[+-]?[0-9][0-9.,'\s]*")
 _TOTAL = re.compile(r"\W*(grand |sub)?(totale?s?|sum(me|a)?|somme|gesamt)\b.*", re.IGNORECASE)
 
@@ -63,25 +64,25 @@ class TextTable(Table):
         return "to allow marks between thousands, name the decimal mark: --decimal . or --decimal ,"
 
     def _fetch(self, numbers: list[int], label: int | None, decimal: str) -> tuple[Array, Array]:
-        room = self._estimate_rows() * 5 // 4
+        room, grouped = self._estimate_rows() * 5 // 4, bool(self.dialect.decimal)
         cells = max([len(self.names), *(len(row) for *_, row in islice(self._records(), 1))])
         if self.utf8:
+            reader = RegularReader(self.layout, cells, numbers, label, decimal, grouped)
             with suppress(IrregularError), self._explaining(), self.opener(self.path, "rb") as file:
-                batches = read_regular(file, self.layout, cells, numbers, label, decimal)
-                return _arrow.stack(batches, len(numbers), room)
-        return _arrow.stack(self._split(numbers, label, decimal), len(numbers), room)
+                return _arrow.stack(reader.batches(file), len(numbers), room)
+        return _arrow.stack(self._split(numbers, label, decimal, grouped), len(numbers), room)
 
-    def _split(self, numbers: list[int], label: int | None, decimal: str) -> Iterator[_arrow.Batch]:
-        records, grouped = self._records(), bool(self.dialect.decimal)
-        while rows := [row for *_, row in islice(records, 1 + BLOCK_CELLS // len(self.names))]:
+    def _split(
+        self, numbers: list[int], label: int | None, decimal: str, grouped: bool
+    ) -> Iterator[_arrow.Batch]:
+        records = self._records()
+        while rows := [row for *_, row in islice(records, 1 + _SPLIT_CELLS // len(self.names))]:
             texts = _arrow.pa.array([row[column] for column in numbers for row in rows])
             flat = _arrow.to_numbers(texts, decimal, grouped)
             yield (
                 [flat[start : start + len(rows)] for start in range(0, len(flat), len(rows))],
                 None if label is None else _arrow.pa.array([row[label] for row in rows]),
             )
-            if flat.null_count:
-                return  # That cell is about to be refused
 
     def _estimate_rows(self) -> int:
         return self.path.stat().st_size * len(self.head) // sum(map(len, self.head))
