@@ -19,9 +19,6 @@ _TIE = 0.02
 class DualAscent(Interior):
     """Shares the interior point's view of kinks, but needs memory only for rows and features."""
 
-    #: Whether it stopped because the interior point would be quicker.
-    gave_way = False
-
     def run(
         self,
         coef: Array,

@@ -18,7 +18,7 @@ from athena_py.fitting._model import HESSIAN, Model
 from athena_py.fitting._problem import Problem, Report
 from athena_py.losses import PointwiseLoss
 
-_STEPS, _MAX_KINKS = 500, 16
+_MAX_KINKS = 16
 
 
 class Kinks(NamedTuple):
@@ -121,7 +121,9 @@ class _Terms:
 class Interior:
     """Has the interface of `Descent`. `squares` holds each column's mean square."""
 
-    tolerance, last_step = 1.0, 0.0
+    tolerance, last_step, most_steps = 1.0, 0.0, 500
+    #: Whether it stopped where the next kind of solver would do better.
+    gave_way = False
 
     def __init__(self, problem: Problem, kinks: Kinks, squares: Array, report: Report) -> None:
         self.problem, self.kinks, self.report = problem, kinks, report
@@ -156,7 +158,7 @@ class Interior:
             lowest, highest = _ends(model)
             unbounded = lowest == highest
         self.failure, jams, restarts = "its interior point ran out of steps", 0, 0
-        for _ in range(_STEPS):
+        for _ in range(self.most_steps):
             # The barrier alone would drive a separable hinge fit off to infinity.
             self._leash = (
                 1e-6

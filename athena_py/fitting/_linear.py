@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from athena_py._ranks import Ranks
 from athena_py._warnings import ConvergenceWarning, RankWarning
-from athena_py.fitting._dual import DualAscent
+from athena_py.fitting._interior import Interior
 from athena_py.fitting._model import Model
 from athena_py.fitting._result import LinearFit
 from athena_py.fitting._route import Route
@@ -68,8 +68,10 @@ def fit_linear(
         ranks.agree(l2=l2, l1=l1, scale=scale, solver=method, start=start, callback=bool(callback))
         route = Route(model, l2, l1, scale, method, callback)
         route.solve(start)
-        if isinstance(route.solver, DualAscent) and route.solver.gave_way:
-            steps, route = route.steps, Route(model, l2, l1, scale, "interior", callback)
+        tried = []
+        while isinstance(route.solver, Interior) and route.solver.gave_way:
+            tried.append(type(route.solver))
+            steps, route = route.steps, Route(model, l2, l1, scale, method, callback, tried)
             route.steps = steps
             route.solve(None)
         errors, weights, objective = route.assess()
@@ -78,6 +80,9 @@ def fit_linear(
     if not single:
         free = slice(features if l1 else 0, None)
         coef[:, free] -= coef[:, free].mean(axis=0)
+    if l2 or l1:  # In working coordinates, an ill-conditioned penalty can lose all of its digits
+        sizes = np.abs(coef[:, :features])
+        objective += (sizes * (l2 / 2 * sizes + l1)).sum()
     intercepts = coef[:, -1] if intercept else np.zeros(model.outputs)
     _warn(route, model)
     return LinearFit(

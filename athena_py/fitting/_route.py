@@ -1,7 +1,7 @@
 """One fit from start to finish: chooses a solver and a start, runs it, and assesses the answer."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,7 @@ class Route:
         estimate: str | None,
         method: str,
         callback: Callable[[dict[str, Any]], object] | None,
+        tried: Collection[type] = (),
     ) -> None:
         self.estimate, self.callback, self.steps, self.scale = estimate, callback, 0, 1.0
         self.basis = basis = Basis(model, l2, l1)
@@ -52,7 +53,7 @@ class Route:
                 f"solver={method!r} needs a smooth objective, but "
                 f"{'l1' if l1 else repr(model.loss)} has a kink; solver='auto' is exact"
             )
-        exact = self._exact_solver(kinks, method) if kinks else None
+        exact = self._exact_solver(kinks, method, tried) if kinks else None
         self.dense = self._wants_hessian(model, method, exact)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
@@ -94,7 +95,7 @@ class Route:
         self.failure = self.solver.failure
 
     def assess(self) -> tuple[Array, Array, float]:
-        """The standard errors, robustness weights and objective."""
+        """The standard errors, robustness weights and mean loss."""
         basis, model, solver, coef, scale = (
             self.basis,
             self.model,
@@ -107,7 +108,7 @@ class Route:
             errors[:, ~basis.aliased] = 0
             sizes = self.residuals.sizes(coef)
             np.less_equal(sizes, 1e3 * basis.rounding(coef), out=sizes)
-            return errors, sizes, self.problem.penalty(coef)
+            return errors, sizes, 0.0
         kind, robust = _inference.outer_kind(model), model.residual and isinstance(solver, Descent)
         wanted = self.dense and not self.failure and model.effective_count > len(basis.gram)
         weights = self.residuals.per_row
@@ -138,7 +139,7 @@ class Route:
             weights.fill(1)
         if model.weights is not None:
             weights[model.weights == 0] = 0
-        return errors, weights, scale * (scale * sums.value) + self.problem.penalty(coef)
+        return errors, weights, scale * (scale * sums.value)
 
     def _wants_hessian(self, model: Model, method: str, exact: type[Interior] | None) -> bool:
         if exact not in (None, Interior):
@@ -160,16 +161,17 @@ class Route:
             limit = _NEWTON_PLAIN
         return size <= limit or any(need[0] for need in needs)
 
-    def _exact_solver(self, kinks: Kinks, method: str) -> type[Interior]:
+    def _exact_solver(self, kinks: Kinks, method: str, tried: Collection[type]) -> type[Interior]:
+        """The lightest that suits the problem, and has not given way."""
         basis, model = self.basis, self.basis.model
         if basis.ridge is None or basis.lasso is not None or model.ranks.size > 1:
             return Interior
         # Dual ascent's slopes start at zero, so the loss must be least at its one kink.
         at_kink = len(kinks.at) == 1 and (kinks.below * (kinks.below + kinks.jump) <= 0).all()
         large = basis.sparse and model.design.width > _NEWTON_SPARSE
-        if large and at_kink and method == "auto" and self.estimate is None:
+        if large and at_kink and method == "auto" and self.estimate is None and not tried:
             return DualAscent
-        return RowSpaceInterior if is_wide(model) else Interior
+        return RowSpaceInterior if is_wide(model) and RowSpaceInterior not in tried else Interior
 
     def _shape(self) -> tuple[float, float]:
         """A residual loss's curvature at zero, and the residual at which that has halved."""

@@ -1,10 +1,13 @@
 """The interior point for an l2 penalty and few rows: it solves for their slopes instead."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from athena_py._arrays import Array
+from athena_py._native import kernels
+from athena_py.fitting._descent import SEPARATED
 from athena_py.fitting._interior import Interior
 from athena_py.fitting._metric import EPSILON, cholesky, forced_cholesky
 from athena_py.fitting._model import MAX_HESSIAN, Model
@@ -20,6 +23,15 @@ def is_wide(model: Model) -> bool:
 
 class RowSpaceInterior(Interior):
     """Takes the same steps as `Interior`, through Woodbury's identity, which rounds more."""
+
+    most_steps = 60
+
+    def run(self, *arguments: Any, **options: Any) -> Array:
+        with np.errstate(all="ignore"):  # Products of rows overflow long before the rows do
+            coef = super().run(*arguments, **options)
+        small = self.problem.model.design.features <= MAX_HESSIAN
+        self.gave_way |= small and self.failure not in (None, SEPARATED)
+        return coef
 
     @cached_property
     def _used(self) -> Array:
@@ -93,7 +105,15 @@ class RowSpaceInterior(Interior):
         return np.where(np.abs(lags) > 4 * EPSILON * (above + under), lags, 0)
 
     def _check(self, coef: Array, jump: float) -> str | None:
-        allowed = 1e-9 * self._unit + 100 * EPSILON * (np.abs(coef) * np.sqrt(self._squares)).sum()
-        if not (np.abs(self._lags(coef)[self._used]) <= allowed).all():
+        """The duality gap, from the true excesses, must be a negligible share of the objective."""
+        model, below = self.problem.model, self.rows.below
+        far = 1e6 * self._unit if model.residual else np.inf  # Only its side matters to an outlier
+        excess = np.clip(self._excess(coef, self._scale), -far, far)
+        sides = below + self._scale * self.kinks.jump * (excess > 0)
+        gaps = np.abs((sides - (below + self.rows.state[2])) * excess).sum(axis=0)
+        gap = np.average(gaps, weights=model.weights)
+        gap += kernels.inner(self._balance, self._inverse * self._balance) / 2
+        # A gross outlier must not excuse the other rows.
+        if not gap <= 1e-7 * min(self.problem.at(coef, self._scale).value, jump * self._unit):
             return "rounding error stopped its interior point; a larger l2 would help"
         return super()._check(coef, jump)

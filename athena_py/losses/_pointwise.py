@@ -194,17 +194,18 @@ class PointwiseLoss(BaseLoss):
         return self._handle
 
     def _tabulate_vectors(self, predicted: Array, expected: Array) -> tuple[Array, ...]:
-        """`evaluate` as whole float64 vectors, for contiguous ones that need no checks."""
-        if self._handle is None:
-            parts = self.evaluate(predicted, expected)
-            return tuple(np.broadcast_to(part, predicted.shape) + 0.0 for part in parts)
-        size = len(predicted)
-        value, slope, curvature = np.empty(size), np.empty(size), np.empty(size)
-        kernels.apply_loss(
-            self._handle, REDUCTIONS["none"], 1, size, False, predicted, 1, expected, 1, ABSENT,
-            value, slope, curvature,
-        )  # fmt: skip
-        return value, slope, curvature
+        """`evaluate` as whole float64 vectors, and quicker, for contiguous ones of one length."""
+        if handle := self._handle:
+            size = len(predicted)
+            value, slope, curvature = np.empty(size), np.empty(size), np.empty(size)
+            stat = kernels.apply_loss(
+                handle, REDUCTIONS["none"], 1, size, False, predicted, 1, expected, 1, ABSENT,
+                value, slope, curvature,
+            )[1]  # fmt: skip
+            if not stat:
+                return value, slope, curvature
+        parts = self.evaluate(predicted, expected)
+        return tuple(np.broadcast_to(part, predicted.shape) + 0.0 for part in parts)
 
     def _call(self, predicted: Any, expected: Any, sample_weight: Any) -> Call:
         return Call(predicted, expected, sample_weight, self.per_sample, self.classifies)

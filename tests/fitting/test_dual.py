@@ -96,3 +96,19 @@ def test_one_class_is_not_convergence(shape):
 def test_the_interior_point_needs_a_kink():
     with pytest.raises(ValueError, match="piecewise linear"):
         fit_linear(*data(30, 40)[:2], "huber", solver="interior")
+
+
+@pytest.mark.parametrize(
+    ("spread", "offset", "l2"), [(8, 0, 1e-10), (0, 1e10, 1e-3), (0, 0, 1e-22)]
+)
+@pytest.mark.parametrize("loss", ["hinge", "mae"])
+@pytest.mark.filterwarnings("ignore::athena_py.RankWarning")
+def test_rounding_in_the_rows_gives_way_to_the_features(spread, offset, l2, loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(18, 40)) * 10 ** (spread * rng.uniform(-1, 1, 40)) + offset
+    y = np.arange(len(X)) % 2
+    wide = fit_linear(X, y, loss, l2=l2, intercept=False)
+    tall = fit_linear(X, y, loss, l2=l2, intercept=False, sample_weight=np.full(len(X), 9))
+    assert wide.converged
+    assert_allclose(wide.coef, tall.coef, atol=1e-3 * np.abs(tall.coef).max())
+    assert wide.objective >= l2 / 2 * (wide.coef @ wide.coef) * (1 - 1e-12)
