@@ -90,7 +90,8 @@ contains
       real(real64), intent(in) :: z(design%padded, row_block), w(row_block)
       real(real64), intent(inout) :: total(design%padded)
 
-      total = total + (w(1) * z(:, 1)**2 + w(2) * z(:, 2)**2 + w(3) * z(:, 3)**2 + w(4) * z(:, 4)**2)
+      total = total + (w(1) * z(:, 1)**2 + w(2) * z(:, 2)**2 &
+                       + w(3) * z(:, 3)**2 + w(4) * z(:, 4)**2)
     end subroutine add_block
 
   end subroutine add_squares
