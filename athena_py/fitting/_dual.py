@@ -42,7 +42,7 @@ class DualAscent(Interior):
 
         found, entries, work = np.zeros(features + 1), design.parts[0].nnz / design.rows + 20, 0.0
         coef, order = found[: design.width], model.count if is_wide(model) else design.width
-        rng = np.random.default_rng(0)
+        rng, may_give_way = np.random.default_rng(0), order <= MAX_HESSIAN
         self.failure = "it ran out of steps; a larger l2, or columns of like scale, would help"
         for _ in range(_ROUNDS):
             seed = rng.integers(1, 2**63)
@@ -52,9 +52,9 @@ class DualAscent(Interior):
                 separated = not (model.residual or slopes.any())
                 self.failure = SEPARATED if separated else None
                 return coef
-            if order <= MAX_HESSIAN and work > order**3 / 10:
+            if may_give_way and work > order**3 / 10:
                 break
-        self.gave_way = order <= MAX_HESSIAN
+        self.gave_way = may_give_way
         return coef
 
     def _error(self, coef: Array, state: Array) -> float:

@@ -35,8 +35,8 @@ def find_kinks(model: Model) -> Kinks | None:
         return None
     if model.residual:
         return _probe(model.loss, 0.0)
-    y, used = model.targets(), True if model.weights is None else model.weights > 0
-    lowest, highest = _ends(model)
+    y, used = model.targets(), model.has_weight()
+    lowest, highest = _ends(model, y, used)
     first, second = _probe(model.loss, lowest), _probe(model.loss, highest)
     between = model.ranks.sum(np.count_nonzero((y > lowest) & (y < highest) & used))
     if between or first is None or second is None or len(first.at) != len(second.at):
@@ -44,9 +44,8 @@ def find_kinks(model: Model) -> Kinks | None:
     return Kinks(*(np.where(y == highest, b, a) for a, b in zip(first, second, strict=True)))
 
 
-def _ends(model: Model) -> tuple[float, float]:
-    """The least and greatest y that has weight."""
-    y, used = model.targets(), True if model.weights is None else model.weights > 0
+def _ends(model: Model, y: Array, used: Array | bool) -> tuple[float, float]:
+    """The least and greatest y that is used, on any rank."""
     own = np.array([(sign * y).max(initial=-np.inf, where=used) for sign in (-1, 1)])
     negated, highest = model.ranks.max(own)
     return -negated, highest
@@ -155,7 +154,7 @@ class Interior:
         # Under a penalty only the intercept can grow for ever, and only with a single class.
         unbounded = self.problem.ridge is None and not len(penalised)
         if not (unbounded or model.residual) and model.design.intercept:
-            lowest, highest = _ends(model)
+            lowest, highest = _ends(model, model.targets(), model.has_weight())
             unbounded = lowest == highest
         self.failure, jams, restarts = "its interior point ran out of steps", 0, 0
         for _ in range(self.most_steps):

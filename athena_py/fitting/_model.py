@@ -132,6 +132,10 @@ class Model:
     def predict(self, coef: Array) -> Array:
         return self.design.predict(coef.reshape(self.outputs, -1) if self.outputs > 1 else coef)
 
+    def has_weight(self) -> Array | bool:
+        """Which rows count, as a mask for NumPy's `where`."""
+        return True if self.weights is None else self.weights > 0
+
     def targets(self) -> Array:
         """y in float64, less its shift. Rows of weight zero hold a value that any loss accepts."""
         y = self.y.astype(np.float64) - self.shift
@@ -269,8 +273,8 @@ class Model:
         rule = _LABELS if self.labelled else (domain.finite_words, domain.holds)
         self._require("y", self.y, self.weights, *rule)
         if self.labelled:
-            used = True if self.weights is None else self.weights > 0
-            self.outputs = int(self.ranks.max(float(self.y.max(initial=0, where=used)))) + 1
+            highest = float(self.y.max(initial=0, where=self.has_weight()))
+            self.outputs = int(self.ranks.max(highest)) + 1
         elif self.loss.per_sample:
             self.outputs = self.y.shape[1]
         if self.loss.per_sample and self.outputs < 2:

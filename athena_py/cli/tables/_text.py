@@ -12,6 +12,7 @@ import zlib
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -41,7 +42,7 @@ class TextTable(Table):
 
     def read(self, numbers: list[int], label: int | None, span: Span) -> Piece:
         """Read the whole file: a line break may be inside quotes, so text cannot be split."""
-        _arrow.check_size(self.path, len(self.names), 8 * len(numbers) * self._estimate_rows())
+        _arrow.check_size(self.path, len(self.names), 8 * len(numbers) * self._likely_rows)
         decimal = self.dialect.decimal or _layout.find_decimal(
             self.path,
             self.layout,
@@ -64,7 +65,7 @@ class TextTable(Table):
         return "to allow marks between thousands, name the decimal mark: --decimal . or --decimal ,"
 
     def _fetch(self, numbers: list[int], label: int | None, decimal: str) -> tuple[Array, Array]:
-        room, grouped = self._estimate_rows() * 5 // 4, bool(self.dialect.decimal)
+        room, grouped = self._likely_rows * 5 // 4, bool(self.dialect.decimal)
         cells = max([len(self.names), *(len(row) for *_, row in islice(self._records(), 1))])
         if self.utf8:
             reader = RegularReader(self.layout, cells, numbers, label, decimal, grouped)
@@ -84,7 +85,8 @@ class TextTable(Table):
                 None if label is None else _arrow.pa.array([row[label] for row in rows]),
             )
 
-    def _estimate_rows(self) -> int:
+    @cached_property
+    def _likely_rows(self) -> int:
         return self.path.stat().st_size * len(self.head) // sum(map(len, self.head))
 
     def _refuse_totals(self, values: Array) -> None:
