@@ -66,8 +66,10 @@ $(VENV)/.package: pyproject.toml | compiler
 	$(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) $(SETUP) --editable .
 	touch $@
 
+# Apart, because a peer that comes as source needs its own build environment.
 $(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.package
-	$(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) $(SETUP) --editable ".[all]" --group $*
+	$(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) $(SETUP) --editable ".[all]"
+	$(PIP) --group $*
 	touch $@
 
 compiler:
