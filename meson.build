@@ -17,7 +17,7 @@ tuning_args = fortran.get_supported_arguments(
   '-fno-semantic-interposition',
   '-finline-limit=2000',
   '--param=inline-unit-growth=1000',
-  '--param=max-unswitch-insns=1000',
+  '--param=max-unswitch-insns=8000',
   '-fno-trapping-math',
   '-fno-tree-pre',
   '-fno-thread-jumps',

@@ -3,7 +3,9 @@ shared_includes = files(
   'block.inc',
   'block_loops.inc',
   'sum.inc',
-  'sum_loops.inc', 'sum_run.inc',
+  'sum_loops.inc',
+  'sum_direct.inc',
+  'sum_staged.inc',
   'formula.inc',
   'numerics.inc',
 )
