@@ -20,8 +20,8 @@ from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 BURST_SECONDS = 0.02
-# OpenBLAS's threads spin for 0.1 s after a product, which would take a core from whoever is next.
-SETTLE_SECONDS = 0.15
+#: A race goes on past its rounds, up to three times as many, until it has taken this long.
+RACE_SECONDS = 1.0
 
 Call = Callable[[], Any]
 
@@ -77,6 +77,15 @@ def burst(call: Call, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def settle() -> None:
+    """Wait for idle threads: OpenBLAS's spin for 0.1 s, and would take a core from the next call."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - start < 0.001:
+            return
+
+
 def race(
     case: str,
     ours: Call,
@@ -86,7 +95,7 @@ def race(
     target: float = 2.0,
     rounds: int = 5,
 ) -> Row:
-    """Time all calls in turn, `rounds` times, and compare the medians.
+    """Time all calls in turn, at least `rounds` times, and compare the medians.
 
     `check(our_result, peer_result)` must raise unless our answer is as good as the peer's. A call
     that takes over two seconds is timed once, and a peer that is three times slower than another
@@ -104,10 +113,13 @@ def race(
     results.clear()
     best = min(times[name][0] for name in peers)
     times = {name: seen for name, seen in times.items() if not name or seen[0] < 3 * best}
-    for _ in range(rounds):
+    enough = time.perf_counter() + RACE_SECONDS
+    for done in range(3 * rounds):
+        if done >= rounds and time.perf_counter() > enough:
+            break
         for name, seen in times.items():
             if seen[0] <= 2:
-                time.sleep(SETTLE_SECONDS)
+                settle()
                 repeats = max(1, int(BURST_SECONDS / seen[-1]))
                 if seen[-1] < 0.1:
                     calls[name]()

@@ -46,7 +46,7 @@ foreach isa, args : isa_args
     c_args: c_args + [f'-DPyInit__kernels=PyInit__kernels_@isa@'],
     fortran_args: args,
     dependencies: openmp,
-    link_with: [f2py_runtime, prefetch],
+    link_with: f2py_runtime,
     link_language: 'fortran',
     link_args: fortran.get_supported_link_arguments('-Wl,-Bsymbolic'),
     subdir: 'athena_py',

@@ -10,7 +10,6 @@ foreach isa, args : isa_args
       'athena_py',
       sources,
       fortran_args: args,
-      link_whole: prefetch,
       dependencies: openmp,
       install: true,
     )
@@ -20,7 +19,6 @@ foreach isa, args : isa_args
       f'athena_py_@isa@',
       sources,
       fortran_args: args,
-      link_whole: prefetch,
       link_args: '-Wl,-soname,libathena_py.so',
       dependencies: openmp,
       install: true,

@@ -1,13 +1,9 @@
 module athena_py__sums
   !! Sums that vectorise, as the intrinsics may not: they would have to keep the order of the terms.
-  use, intrinsic :: iso_fortran_env, only: compiler_options, int64, real64
+  use, intrinsic :: iso_fortran_env, only: int64, real64
   implicit none (type, external)
   private
   public :: total, inner_product
-
-  !> Of a vector register, of which there are at least 16; two of half the size count as one.
-  integer, parameter, public :: vector_bits = &
-    merge(512, 256, index(compiler_options(), "vector-width=512") > 0)
 
 contains
 

@@ -163,8 +163,8 @@
     logical, intent(in) :: refuse_nan  !! Even where any real will do
     real(wp), intent(out), optional :: zeros(n)  !! With `refuse_nan`, cleared in the same loop
     integer, parameter :: ip = merge(int32, int64, wp == real32)
-    integer(ip) :: signs, highest, sign_mask
-    real(wp) :: lowest
+    integer(ip) :: signs, highest
+    real(wp) :: lowest, zero
     integer :: i, half
 
     signs = 0
@@ -178,11 +178,11 @@
     else if (domain /= any_real .or. refuse_nan) then
       lowest = merge(tiny(x), 0.0_wp, domain == positive)
       highest = transfer(merge(1.0_wp, huge(x), domain == unit_interval), highest)
-      sign_mask = merge(0, -1, domain == any_real)
       if (present(zeros)) then
+        zero = x(1) - x(1)  ! A plain 0 would be split off, as a call of memset
         do i = 1, n
           signs = ior(signs, doubt(x(i)))
-          zeros(i) = x(i) - x(i)  ! A plain 0 would be split off, as a call of memset
+          zeros(i) = zero
         end do
       else
         ! Two halves at once, which may overlap, so that fewer steps wait for the last.
@@ -198,8 +198,8 @@
     pure integer(ip) function doubt(entry)
       real(wp), intent(in) :: entry
 
-      doubt = ior(iand(transfer(entry - lowest, doubt), sign_mask), &
-                  highest - iand(transfer(entry, doubt), huge(doubt)))
+      doubt = highest - iand(transfer(entry, doubt), huge(doubt))
+      if (domain /= any_real) doubt = ior(doubt, transfer(entry - lowest, doubt))
     end function doubt
 
   end function surely_inside

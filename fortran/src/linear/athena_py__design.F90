@@ -2,14 +2,14 @@ module athena_py__design
   !! A design matrix, read in place a tile of rows at a time, whatever its layout and precision.
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int8, int32, int64, real32, real64
-  use athena_py__fetcher, only: aim, catch_up, fetcher_type
-  use athena_py__prefetch, only: prefetch_beyond
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
-  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column, is_large
-  public :: load_sparse, touch_rows
+  public :: view_type, design_type, tile_type, describe, make_tile, load_tile, load_column
+  public :: load_sparse, misalignment, touch_rows
 
-  integer, parameter, public :: lanes = 8  !! A tile's width is a multiple of this
+  integer, parameter, public :: lanes = vector_bits / 64
+  integer, parameter, public :: column_block = 8  !! A tile's width is a multiple of this
   integer, parameter, public :: row_block = 4  !! And its height of this
 
   type :: view_type
@@ -32,7 +32,6 @@ module athena_py__design
     integer(int64) :: rows = 0, entries = 0, last_column = 0
     logical :: by_columns = .false.  !! Each column is together in memory
     logical :: adjacent = .false.  !! Each row's features are together in memory
-    logical :: whole_rows = .false.  !! And they are many
     integer, allocatable :: runs(:)  !! Features that start `lanes` adjacent columns
     integer, allocatable :: singles(:)  !! Features in no run
   end type design_type
@@ -40,13 +39,9 @@ module athena_py__design
   type :: tile_type
     integer :: rows = 0
     real(real64), pointer, contiguous :: z(:, :) => null()  !! Dense rows, as (padded, rows)
-    real(real64), pointer, contiguous :: products(:, :) => null()
-      !! Of whole rows with the coefficients that they were loaded with, summed in each lane
+    integer :: cleared = 0  !! Rows of z whose padding is zero
     type(view_type) :: borrowed = view_type(0, 0, 0, 0, 0)
       !! Unless absent, the rows where they lie, instead of z
-    type(fetcher_type) :: ahead
-    integer :: passes = 1  !! Over each tile, by those who use it
-    integer(int64) :: finish = huge(1_int64)  !! They will not go on past this row
     integer(int64), allocatable :: starts(:)  !! Sparse row i is starts(i) + 1 to starts(i + 1)
     real(real64), pointer, contiguous :: values(:) => null()
     integer(int32), pointer, contiguous :: columns(:) => null()  !! From 0
@@ -66,7 +61,7 @@ contains
     integer :: first, last, j, run_count, single_count
 
     design%width = design%features + merge(1, 0, design%intercept)
-    design%padded = lanes * ((design%width - 1) / lanes + 1)
+    design%padded = column_block * ((design%width - 1) / column_block + 1)
     if (design%sparse) then
       design%rows = design%parts(3)%rows - 1
       call load_starts(design%parts(3), design%rows, ends)
@@ -74,7 +69,7 @@ contains
       return
     end if
     ! Rows that are a multiple of 512 bytes apart would share a few cache sets.
-    if (mod(design%padded, 64) == 0) design%padded = design%padded + lanes
+    if (mod(design%padded, 64) == 0) design%padded = design%padded + column_block
     design%rows = sum(design%parts%rows)
     design%entries = design%rows * design%padded
     design%last_column = max(0_int64, maxval(design%columns))
@@ -104,45 +99,40 @@ contains
     design%adjacent = design%features > 0 .and. all(design%parts%column_step == 1) &
                       .and. all(design%columns(2:) == design%columns(:design%features - 1) + 1)
     design%by_columns = design%features > 0 .and. all(design%parts%row_step == 1)
-    design%whole_rows = design%adjacent .and. design%features >= 3 * lanes
   end subroutine describe
 
-  subroutine make_tile(design, height, passes, tile)
+  subroutine make_tile(design, height, tile)
     type(design_type), intent(in) :: design
-    integer, intent(in) :: height, passes
+    integer, intent(in) :: height
     type(tile_type), intent(out), target :: tile
     integer :: skip
 
-    tile%passes = passes
     if (design%sparse) then
       allocate(tile%starts(height + 1), tile%value_store(0), tile%column_store(0))
     else
-      allocate(tile%value_store((design%padded + lanes) * height + lanes), source=0.0_real64)
+      allocate(tile%value_store(design%padded * height + 8))
       skip = misalignment(tile%value_store)
       tile%z(1:design%padded, 1:height) => tile%value_store(skip + 1:)
-      tile%products(1:lanes, 1:height) => tile%value_store(skip + size(tile%z) + 1:)
     end if
   end subroutine make_tile
 
   integer function misalignment(store)
     !! Entries before the first that starts a cache line.
     use, intrinsic :: iso_c_binding, only: c_loc
-    real(real64), intent(in), target :: store(lanes)
+    real(real64), intent(in), target :: store(1)
 
     misalignment = int(modulo(-transfer(c_loc(store), 0_int64), 64_int64) / 8)
   end function misalignment
 
-  subroutine load_tile(design, first, rows, coef, may_borrow, tile)
+  subroutine load_tile(design, first, rows, may_borrow, tile)
     !! A tile must be given its rows in rising order.
     type(design_type), intent(in) :: design
     integer(int64), intent(in) :: first  !! From 0
     integer, intent(in) :: rows
-    real(real64), intent(in) :: coef(design%padded)
     logical, intent(in) :: may_borrow  !! Nobody will write to the rows, or square them
     type(tile_type), intent(inout), target :: tile
     integer(int64) :: row
     integer :: done, m
-    logical :: borrow
 
     tile%rows = rows
     if (design%sparse) then
@@ -160,67 +150,30 @@ contains
           cycle
         end if
         m = int(min(int(rows - done, int64), part%rows - row))
-        borrow = may_borrow .and. m == rows .and. (design%by_columns .or. design%adjacent &
-                 .and. design%plain .and. mod(rows, row_block) == 0 &
-                 .and. design%features * part%bytes >= 64)
-        if (done == 0) call aim_ahead(design, part, row, .not. borrow, tile)
-        if (borrow) then
+        if (may_borrow .and. m == rows .and. (design%by_columns .or. design%adjacent .and. &
+            mod(rows, row_block) == 0 .and. 8 * design%features * part%bytes >= vector_bits)) then
           tile%borrowed = part
           tile%borrowed%address = transfer(address_of(part, row), row)
           if (design%by_columns) return
           tile%borrowed%address = tile%borrowed%address + part%bytes * design%columns(1)
           return
         end if
-        m = int(min(int(m, int64), 1 + 2 * tile%ahead%patience / design%padded))
-        tile%ahead%done = m * int(design%padded, int64)
-        call catch_up(tile%ahead)
-        if (part%bytes == 4) then
-          call load_dense32(design, part, row, m, coef, tile%z(:, done + 1:), &
-                            tile%products(:, done + 1:))
-        else
-          call load_dense64(design, part, row, m, coef, tile%z(:, done + 1:), &
-                            tile%products(:, done + 1:))
-        end if
+        if (tile%cleared < done + m) tile%z(:, tile%cleared + 1:done + m) = 0
+        tile%cleared = max(tile%cleared, done + m)
+        if (part%bytes == 4) call load_dense32(design, part, row, m, tile%z(:, done + 1:))
+        if (part%bytes == 8) call load_dense64(design, part, row, m, tile%z(:, done + 1:))
         done = done + m
       end associate
     end do
     tile%z(:, rows + 1:rows + modulo(-rows, row_block)) = 0
   end subroutine load_tile
 
-  pure logical function is_large(view)
-    !! Too large to be waiting in a core's own caches.
-    type(view_type), intent(in) :: view
-
-    is_large = view%rows * view%row_step * view%bytes >= 2**21
-  end function is_large
-
-  subroutine aim_ahead(design, part, row, copied, tile)
-    type(design_type), intent(in) :: design
-    type(view_type), intent(in) :: part
-    integer(int64), intent(in) :: row
-    logical, intent(in) :: copied
-    type(tile_type), intent(inout) :: tile
-    integer(int64) :: last
-
-    last = min(part%rows, tile%finish - tile%rows_before) - 1
-    ! The processor's own prefetcher does better on very long rows.
-    if (part%column_step == 1 .and. is_large(part) &
-        .and. part%row_step <= min(2 * design%padded, 6144 / int(part%bytes))) then
-      call aim(tile%ahead, transfer(address_of(part, row), row), &
-               tile%rows * part%row_step * part%bytes, &
-               transfer(address_of(part, last), row), &
-               tile%rows * int(merge(design%padded, design%features, copied), int64), tile%passes)
-    else
-      tile%ahead = fetcher_type()
-    end if
-  end subroutine aim_ahead
-
-  subroutine load_dense32(design, part, first, rows, coef, z, products)
+  subroutine load_dense32(design, part, first, rows, z)
     use, intrinsic :: iso_fortran_env, only: wp => real32
 #include "load_dense.inc"
   end subroutine load_dense32
 
-  subroutine load_dense64(design, part, first, rows, coef, z, products)
+  subroutine load_dense64(design, part, first, rows, z)
     use, intrinsic :: iso_fortran_env, only: wp => real64
 #include "load_dense.inc"
   end subroutine load_dense64
@@ -318,11 +271,6 @@ contains
     at = column * view%column_step + 1
     step = view%row_step
     last = size(values, kind=int64) - 1
-    if (step == 1 .and. view%rows > 2**15) then
-      associate (start => view%address + (first + at - 1) * view%bytes)
-        call prefetch_beyond(start, start + last * view%bytes + 1)
-      end associate
-    end if
     if (view%bytes == 8 .and. step == 1) then
       call c_f_pointer(address_of(view, first), long, [at + last])
       call copy(last + 1, long(at:), values)

@@ -31,7 +31,7 @@ contains
     real(real64) :: first, worst, margin, balance, kinks(batch)
     logical :: settled
 
-    call make_tile(design, 1, 1, tile)
+    call make_tile(design, 1, tile)
     tile%rows = 1
     allocate(rows(design%rows))
     do i = 1, design%rows

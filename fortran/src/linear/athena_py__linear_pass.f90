@@ -1,7 +1,7 @@
 module athena_py__linear_pass
   !! One pass over a design: the linear predictor, its loss, and all the sums that a step needs.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__design, only: design_type, lanes, load_column, load_tile, make_tile, row_block, &
+  use athena_py__design, only: design_type, load_column, load_tile, make_tile, row_block, &
     tile_type, view_type
   use athena_py__formula, only: formula_type
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, max_height, multiply
@@ -58,7 +58,9 @@ contains
     totals = 0
     work = design%entries * pass%outputs
     if (is_square(pass)) work = work * (1 + work / max(1_int64, 16 * design%rows))
-    groups = group_count(design, work / max(min_group_work, 16 * size(totals, kind=int64)))
+    ! Each group clears and adds its own totals, so beyond a few it must have far more work than that.
+    groups = work / (16 * size(totals, kind=int64))
+    groups = group_count(design, min(work / min_group_work, groups, max(4_int64, groups / 8)))
     if (groups == 1) then
       allocate(parts(0, 0))
       call sum_groups(design, pass, padded_coef, groups, parts, totals, per_row)
@@ -94,16 +96,12 @@ contains
     type(sums_type) :: sums
     real(real64), allocatable :: scratch(:, :, :)
     integer(int64) :: done, slots, slot, i
-    integer :: height, passes
+    integer :: height
 
-    height = tile_height(design, is_square(pass))
-    passes = 2 * pass%outputs
-    if (is_square(pass)) then
-      passes = passes + pass%outputs * (pass%outputs + 1) * (design%padded / lanes + 1) / 4
-    end if
-    call make_tile(design, height, passes, tile)
+    height = tile_height(design, pass%outputs, is_square(pass))
+    call make_tile(design, height, tile)
     associate (padded => design%padded, outputs => pass%outputs)
-      allocate(scratch(max_height, outputs, merge(10, 5, outputs > 1)))
+      allocate(scratch(height, outputs, merge(10, 5, outputs > 1)))
       allocate(sums%gradient(padded, outputs + merge(1, 0, pass%drift)))
       if (is_square(pass)) then
         allocate(sums%matrix(padded, padded, outputs * (outputs + 1) / 2))
@@ -145,9 +143,8 @@ contains
       sums%scalars = 0
       sums%gradient = 0
       sums%matrix = 0
-      tile%finish = finish
       do first = start, finish - 1, height
-        call load_tile(design, first, int(min(int(height, int64), finish - first)), coef(:, 1), &
+        call load_tile(design, first, int(min(int(height, int64), finish - first)), &
                        pass%matrix == no_matrix, tile)
         call sum_tile(design, pass, tile, first, coef, scratch, sums, per_row)
       end do
@@ -177,7 +174,7 @@ contains
         weights(:m) = weights(:m) * pass%weight_factor
         do i = 1, merge(m, 0, count(weights(:m) == 0) > 0)
           if (weights(i) /= 0) cycle
-          if (tile%borrowed%bytes /= 0) call load_tile(design, first, m, coef(:, 1), .false., tile)
+          if (tile%borrowed%bytes /= 0) call load_tile(design, first, m, .false., tile)
           call clear_row(design, tile, i)
           scratch(i, :, :5) = 0
         end do
@@ -241,7 +238,7 @@ contains
     m = tile%rows
     do k = pass%outputs, 1, -1
       if (pass%targets%bytes == 0) exit
-      call multiply(design, tile, coef(:, k), k == 1, scratch(:, k, 1))
+      call multiply(design, tile, coef(:, k), scratch(:, k, 1))
       call load_column(pass%targets, first, merge(0, k - 1, pass%labelled), scratch(:m, k, 2))
       if (pass%labelled) scratch(:m, k, 2) = merge(1, 0, scratch(:m, k, 2) == k - 1)
     end do
@@ -272,7 +269,7 @@ contains
     !! The loss wants each sample's classes together.
     class(formula_type), intent(in) :: loss
     integer, intent(in) :: m, classes
-    real(real64), intent(inout) :: planes(max_height, classes, 5)
+    real(real64), intent(inout), contiguous :: planes(:, :, :)
     real(real64), intent(out) :: by_sample(classes, m, 5)
     integer :: plane
 

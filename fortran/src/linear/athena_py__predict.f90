@@ -38,14 +38,13 @@ contains
       integer(int64) :: first
       integer :: height, m, k
 
-      height = tile_height(design, .false.)
-      call make_tile(design, height, size(padded_coef, 2), tile)
-      tile%finish = finish
+      height = tile_height(design, 1, .false.)
+      call make_tile(design, height, tile)
       do first = start, finish - 1, height
         m = int(min(int(height, int64), finish - first))
-        call load_tile(design, first, m, padded_coef(:, 1), .true., tile)
+        call load_tile(design, first, m, .true., tile)
         do k = 1, size(padded_coef, 2)
-          call multiply(design, tile, padded_coef(:, k), k == 1, column)
+          call multiply(design, tile, padded_coef(:, k), column)
           predictor(k, first + 1:first + m) = column(:m)
         end do
       end do

@@ -1,70 +1,87 @@
 module athena_py__row_algebra
   !! Products with a tile of rows, dense or sparse. Vectors over rows are padded as the tile is.
-  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_loc, c_null_ptr
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
-  use athena_py__design, only: design_type, lanes, row_block, tile_type, view_type
-  use athena_py__fetcher, only: catch_up, fetcher_type
+  use athena_py__design, only: column_block, design_type, lanes, misalignment, row_block, tile_type
   use athena_py__sums, only: sum_of => total
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
   public :: multiply, add_rows, add_squares, add_gram, clear_row
 
-  integer, parameter, public :: max_height = 256
-  integer, parameter :: panel = 96  !! Columns at a time, so that the fetcher is called often
+  integer, parameter, public :: max_height = 1024, gram_height = 256
+  integer, parameter :: panel = 2 * column_block
 
 contains
 
-  subroutine multiply(design, tile, coef, loaded_with, predictor)
+  subroutine multiply(design, tile, coef, predictor)
     type(design_type), intent(in) :: design
-    type(tile_type), intent(inout) :: tile
+    type(tile_type), intent(in) :: tile
     real(real64), intent(in) :: coef(design%padded)
-    logical, intent(in) :: loaded_with  !! Whether the tile was loaded with these coefficients
-    real(real64), intent(out) :: predictor(max_height)
-    real(real64) :: products(lanes, max_height)
+    real(real64), intent(out) :: predictor(tile%rows)
+    real(real64) :: sums(lanes, max_height)
+    real(real32), pointer, contiguous :: narrow(:)
+    real(real64), pointer, contiguous :: wide(:)
 
     if (design%sparse) then
-      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, &
-                           merge(coef(design%width), 0.0_real64, design%intercept), &
-                           predictor)
-    else if (tile%borrowed%bytes /= 0) then
-      if (design%by_columns) then
-        if (tile%borrowed%bytes == 4) call multiply_columns32(design, tile, coef, predictor)
-        if (tile%borrowed%bytes == 8) call multiply_columns64(design, tile, coef, predictor)
-      else
-        call multiply_panels(tile%borrowed, tile%rows, design%features, coef, products, tile%ahead)
-        call add_lanes(tile%rows, products, predictor)
-      end if
-      if (design%intercept) predictor(:tile%rows) = predictor(:tile%rows) + coef(design%width)
-    else if (design%whole_rows .and. loaded_with) then
-      call add_lanes(tile%rows, tile%products, predictor)
+      call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, predictor)
+    else if (tile%borrowed%bytes == 0) then
+      call multiply64(tile%z, size(tile%z, 1, int64), quarter(tile), whole_lanes(design), coef, sums)
+      call add_lanes(tile%rows, sums, predictor)
+      return
+    else if (design%by_columns) then
+      if (tile%borrowed%bytes == 4) call multiply_columns32(design, tile, coef, predictor)
+      if (tile%borrowed%bytes == 8) call multiply_columns64(design, tile, coef, predictor)
     else
-      call multiply_panels(copied(tile), padded_rows(tile), design%padded, coef, products, &
-                           tile%ahead)
-      call add_lanes(tile%rows, products, predictor)
+      call point_at(design, tile, narrow, wide)
+      associate (step => tile%borrowed%row_step, width => int(design%features, int64))
+        if (design%plain .and. tile%borrowed%bytes == 4) then
+          call multiply32(narrow, step, quarter(tile), width, coef, sums)
+        else if (design%plain) then
+          call multiply64(wide, step, quarter(tile), width, coef, sums)
+        else if (tile%borrowed%bytes == 4) then
+          call multiply32(narrow, step, quarter(tile), width, coef, sums, design%centre, design%factor)
+        else
+          call multiply64(wide, step, quarter(tile), width, coef, sums, design%centre, design%factor)
+        end if
+      end associate
+      call add_lanes(tile%rows, sums, predictor)
     end if
+    if (design%intercept) predictor = predictor + coef(design%width)
   end subroutine multiply
 
   subroutine add_rows(design, tile, weights, total)
     !! Adds the rows, each times its weight.
     type(design_type), intent(in) :: design
-    type(tile_type), intent(inout) :: tile
+    type(tile_type), intent(in) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: total(design%padded)
+    real(real32), pointer, contiguous :: narrow(:)
+    real(real64), pointer, contiguous :: wide(:)
 
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .false., total)
-    else if (design%by_columns .and. tile%borrowed%bytes == 4) then
-      call add_columns32(design, tile, weights, total)
-    else if (design%by_columns .and. tile%borrowed%bytes == 8) then
-      call add_columns64(design, tile, weights, total)
-    else if (tile%borrowed%bytes /= 0) then
-      call add_panels(tile%borrowed, tile%rows, design%features, weights, total, tile%ahead)
+    else if (tile%borrowed%bytes == 0) then
+      call add64(tile%z, size(tile%z, 1, int64), quarter(tile), whole_lanes(design), weights, total)
+      return
+    else if (design%by_columns) then
+      if (tile%borrowed%bytes == 4) call add_columns32(design, tile, weights, total)
+      if (tile%borrowed%bytes == 8) call add_columns64(design, tile, weights, total)
     else
-      call add_panels(copied(tile), padded_rows(tile), design%padded, weights, total, tile%ahead)
+      call point_at(design, tile, narrow, wide)
+      associate (step => tile%borrowed%row_step, width => int(design%features, int64))
+        if (design%plain .and. tile%borrowed%bytes == 4) then
+          call add32(narrow, step, quarter(tile), width, weights, total)
+        else if (design%plain) then
+          call add64(wide, step, quarter(tile), width, weights, total)
+        else if (tile%borrowed%bytes == 4) then
+          call add32(narrow, step, quarter(tile), width, weights, total, design%centre, design%factor)
+        else
+          call add64(wide, step, quarter(tile), width, weights, total, design%centre, design%factor)
+        end if
+      end associate
     end if
-    if (design%intercept .and. (design%sparse .or. tile%borrowed%bytes /= 0)) then
-      total(design%width) = total(design%width) + sum_of(tile%rows, weights)
-    end if
+    if (design%intercept) total(design%width) = total(design%width) + sum_of(tile%rows, weights)
   end subroutine add_rows
 
   subroutine add_squares(design, tile, weights, total)
@@ -99,7 +116,7 @@ contains
   subroutine add_gram(design, tile, weights, gram)
     !! Adds each row's outer product times its weight. Only the lower triangle is of use.
     type(design_type), intent(in) :: design
-    type(tile_type), intent(inout) :: tile
+    type(tile_type), intent(in) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: gram(design%padded, design%padded)
     real(real64) :: kept_weights(max_height), weighted
@@ -113,8 +130,7 @@ contains
       m = m + merge(0, 1, weights(i) == 0)
     end do
     if (.not. design%sparse) then
-      call dense_gram(design%padded, design%width, tile%rows, tile%z, m, kept, kept_weights, gram, &
-                      tile%ahead)
+      call dense_gram(design%padded, design%width, tile%rows, tile%z, m, kept, kept_weights, gram)
       return
     end if
     do i = 1, m
@@ -140,93 +156,31 @@ contains
     if (.not. design%sparse) tile%z(:, row) = 0
   end subroutine clear_row
 
-  pure integer function padded_rows(tile)
+  pure integer(int64) function quarter(tile)
     type(tile_type), intent(in) :: tile
 
-    padded_rows = tile%rows + modulo(-tile%rows, row_block)
-  end function padded_rows
+    quarter = (tile%rows + row_block - 1) / row_block
+  end function quarter
 
-  subroutine multiply_panels(rows, m, width, coef, sums, ahead)
-    type(view_type), intent(in) :: rows
-    integer, intent(in) :: m, width
-    real(real64), intent(in) :: coef(width)
-    real(real64), intent(out) :: sums(lanes, m)
-    type(fetcher_type), intent(inout) :: ahead
-    real(real32), pointer, contiguous :: narrow(:)
-    real(real64), pointer, contiguous :: wide(:)
-    real(real64) :: earlier(lanes, max_height)
-    integer :: first, n
+  pure integer(int64) function whole_lanes(design)
+    !! The part of a copied row that is not only padding.
+    type(design_type), intent(in) :: design
 
-    call point_at(rows, m, width, narrow, wide)
-    first = 1
-    do while (first <= width)
-      n = panel_width(width - first + 1, ahead)
-      if (first > 1) earlier(:, :m) = sums
-      if (rows%bytes == 4) then
-        call multiply32(narrow(first:), rows%row_step, m, n, coef(first:), sums, ahead)
-      else
-        call multiply64(wide(first:), rows%row_step, m, n, coef(first:), sums, ahead)
-      end if
-      if (first > 1) sums = sums + earlier(:, :m)
-      first = first + n
-    end do
-  end subroutine multiply_panels
+    whole_lanes = design%width + modulo(-design%width, lanes)
+  end function whole_lanes
 
-  subroutine add_panels(rows, m, width, weights, total, ahead)
-    type(view_type), intent(in) :: rows
-    integer, intent(in) :: m, width
-    real(real64), intent(in) :: weights(m)
-    real(real64), intent(inout) :: total(width)
-    type(fetcher_type), intent(inout) :: ahead
-    real(real32), pointer, contiguous :: narrow(:)
-    real(real64), pointer, contiguous :: wide(:)
-    integer :: first, n
-
-    call point_at(rows, m, width, narrow, wide)
-    first = 1
-    do while (first <= width)
-      n = panel_width(width - first + 1, ahead)
-      if (rows%bytes == 4) then
-        call add32(narrow(first:), rows%row_step, m, n, weights, total(first:), ahead)
-      else
-        call add64(wide(first:), rows%row_step, m, n, weights, total(first:), ahead)
-      end if
-      first = first + n
-    end do
-  end subroutine add_panels
-
-  subroutine point_at(rows, m, width, narrow, wide)
-    !! The rows' entries, as either precision.
-    type(view_type), intent(in) :: rows
-    integer, intent(in) :: m, width
+  subroutine point_at(design, tile, narrow, wide)
+    !! The borrowed rows' entries, as either precision.
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
     real(real32), intent(out), pointer, contiguous :: narrow(:)
     real(real64), intent(out), pointer, contiguous :: wide(:)
 
-    call c_f_pointer(transfer(rows%address, c_null_ptr), narrow, [(m - 1) * rows%row_step + width])
-    call c_f_pointer(transfer(rows%address, c_null_ptr), wide, shape(narrow, int64))
+    associate (first => transfer(tile%borrowed%address, c_null_ptr))
+      call c_f_pointer(first, narrow, [(tile%rows - 1) * tile%borrowed%row_step + design%features])
+      call c_f_pointer(first, wide, shape(narrow, int64))
+    end associate
   end subroutine point_at
-
-  pure integer function panel_width(left, ahead)
-    !! The last panel takes what would be too narrow for another.
-    integer, intent(in) :: left
-    type(fetcher_type), intent(in) :: ahead
-
-    panel_width = merge(panel, left, ahead%rate > 0 .and. left >= panel + panel / 2)
-  end function panel_width
-
-  subroutine progress(ahead, entries)
-    type(fetcher_type), intent(inout) :: ahead
-    integer, intent(in) :: entries
-
-    ahead%done = ahead%done + entries
-    if (ahead%done >= ahead%patience) call catch_up(ahead)
-  end subroutine progress
-
-  type(view_type) function copied(tile)
-    type(tile_type), intent(in) :: tile
-
-    copied = view_type(transfer(c_loc(tile%z), 0_int64), tile%rows, size(tile%z, 1), 1, 8)
-  end function copied
 
 #define BITS 32
 #include "dense_rows.inc"
@@ -244,76 +198,119 @@ contains
     integer :: i
 
     do i = 1, rows
-      predictor(i) = ((sums(1, i) + sums(2, i)) + (sums(3, i) + sums(4, i))) &
-                   + ((sums(5, i) + sums(6, i)) + (sums(7, i) + sums(8, i)))
+      associate (s => sums(:, i))
+        predictor(i) = s(1) + s(2)
+        if (lanes > 2) predictor(i) = predictor(i) + (s(lanes - 1) + s(lanes))
+        if (lanes > 4) predictor(i) = predictor(i) + sum(s(3:lanes - 2))
+      end associate
     end do
   end subroutine add_lanes
 
-  subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram, ahead)
-    !! Works on one square of `lanes` vectors at a time, which stay in registers.
+  subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
+    !! A weighted panel of columns waits in the level 1 cache while the others go by.
     integer, intent(in) :: padded, width, height, rows, kept(rows)
     real(real64), intent(in) :: z(padded * height), weights(rows)
     real(real64), intent(inout) :: gram(padded, padded)
-    type(fetcher_type), intent(inout) :: ahead
-    real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
-    real(real64) :: weighted(lanes, max_height)
-    integer(int64) :: starts(max_height), a, b, at, i, k
+    real(real64) :: room(panel * gram_height + 8)
+    integer(int64) :: starts(gram_height)
 
     starts(:rows) = (kept - 1) * padded
-    do a = 0, width - 1, lanes
-      do i = 1, rows
-        at = starts(i) + a
-        !GCC$ unroll 1
-        do k = 1, lanes
-          weighted(k, i) = weights(i) * z(at + k)
-        end do
-      end do
-      do b = 0, a, lanes
-        call progress(ahead, height * lanes)
-        s1 = 0
-        s2 = 0
-        s3 = 0
-        s4 = 0
-        s5 = 0
-        s6 = 0
-        s7 = 0
-        s8 = 0
-        do i = 1, rows
-          at = starts(i) + b
-          !GCC$ unroll 1
-          do k = 1, lanes
-            s1(k) = s1(k) + weighted(k, i) * z(at + 1)
-            s2(k) = s2(k) + weighted(k, i) * z(at + 2)
-            s3(k) = s3(k) + weighted(k, i) * z(at + 3)
-            s4(k) = s4(k) + weighted(k, i) * z(at + 4)
-            s5(k) = s5(k) + weighted(k, i) * z(at + 5)
-            s6(k) = s6(k) + weighted(k, i) * z(at + 6)
-            s7(k) = s7(k) + weighted(k, i) * z(at + 7)
-            s8(k) = s8(k) + weighted(k, i) * z(at + 8)
+    call by_panels(room(misalignment(room) + 1:))
+
+  contains
+
+    subroutine by_panels(weighted)
+      real(real64), intent(out) :: weighted(column_block, rows, 0:panel / column_block - 1)
+      integer(int64) :: first, last, a, b, i, k
+
+      do first = 0, width - 1, panel
+        last = min(first + panel, int(width, int64)) - 1
+        do a = first, last, column_block
+          do i = 1, rows
+            !GCC$ ivdep
+            !GCC$ unroll 1
+            do k = 1, column_block
+              weighted(k, i, (a - first) / column_block) = weights(i) * z(starts(i) + a + k)
+            end do
           end do
         end do
-        !GCC$ ivdep
-        !GCC$ unroll 1
-        do k = 1, lanes
-          gram(a + k, b + 1) = gram(a + k, b + 1) + s1(k)
-          gram(a + k, b + 2) = gram(a + k, b + 2) + s2(k)
-          gram(a + k, b + 3) = gram(a + k, b + 3) + s3(k)
-          gram(a + k, b + 4) = gram(a + k, b + 4) + s4(k)
-          gram(a + k, b + 5) = gram(a + k, b + 5) + s5(k)
-          gram(a + k, b + 6) = gram(a + k, b + 6) + s6(k)
-          gram(a + k, b + 7) = gram(a + k, b + 7) + s7(k)
-          gram(a + k, b + 8) = gram(a + k, b + 8) + s8(k)
+        do b = 0, last, lanes
+          do a = max(first, b - mod(b, int(column_block, int64))), last, column_block
+            call add_product(rows, weighted(:, :, (a - first) / column_block), z(b + 1:), starts, &
+                             int(padded, int64), gram(a + 1, b + 1))
+          end do
         end do
       end do
-    end do
+    end subroutine by_panels
+
   end subroutine dense_gram
 
-  subroutine sparse_multiply(rows, starts, columns, values, coef, intercept, predictor)
+  subroutine add_product(n, left, right, starts, stride, total)
+    !! Adds a block of 8 by `lanes`, whose eight vectors of sums stay in registers.
+    integer, value :: n
+    integer(int64), value :: stride
+    integer(int64), intent(in) :: starts(n)  !! Of each row of `right`
+    real(real64), intent(in) :: left(8, n)
+    real(real64), intent(in), contiguous :: right(:)
+    real(real64), intent(inout) :: total(stride * (lanes - 1) + 8)
+    integer :: v
+    integer, parameter :: down(8) = [(mod(v * lanes, 8), v=0, 7)]
+    integer, parameter :: across(8) = [((v * lanes - mod(v * lanes, 8)) / 8, v=0, 7)]
+    real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
+    integer(int64) :: at, i, k
+
+    s1 = 0
+    s2 = 0
+    s3 = 0
+    s4 = 0
+    s5 = 0
+    s6 = 0
+    s7 = 0
+    s8 = 0
+    !GCC$ unroll 1
+    do i = 1, n
+      at = starts(i) + 1
+      !GCC$ unroll 1
+      do k = 1, lanes
+        s1(k) = s1(k) + left(k + down(1), i) * right(at + across(1))
+        s2(k) = s2(k) + left(k + down(2), i) * right(at + across(2))
+        s3(k) = s3(k) + left(k + down(3), i) * right(at + across(3))
+        s4(k) = s4(k) + left(k + down(4), i) * right(at + across(4))
+        s5(k) = s5(k) + left(k + down(5), i) * right(at + across(5))
+        s6(k) = s6(k) + left(k + down(6), i) * right(at + across(6))
+        s7(k) = s7(k) + left(k + down(7), i) * right(at + across(7))
+        s8(k) = s8(k) + left(k + down(8), i) * right(at + across(8))
+      end do
+    end do
+    !GCC$ ivdep
+    !GCC$ unroll 1
+    do k = 1, lanes
+      call keep(1, s1(k))
+      call keep(2, s2(k))
+      call keep(3, s3(k))
+      call keep(4, s4(k))
+      call keep(5, s5(k))
+      call keep(6, s6(k))
+      call keep(7, s7(k))
+      call keep(8, s8(k))
+    end do
+
+  contains
+
+    subroutine keep(v, part)
+      integer, value :: v
+      real(real64), value :: part
+
+      total(k + down(v) + stride * across(v)) = total(k + down(v) + stride * across(v)) + part
+    end subroutine keep
+
+  end subroutine add_product
+
+  subroutine sparse_multiply(rows, starts, columns, values, coef, predictor)
     integer, intent(in) :: rows
     integer(int64), intent(in) :: starts(rows + 1)
     integer(int32), intent(in), contiguous :: columns(:)
     real(real64), intent(in), contiguous :: values(:), coef(0:)
-    real(real64), intent(in) :: intercept
     real(real64), intent(out) :: predictor(rows)
     real(real64) :: total
     integer(int64) :: k
@@ -324,7 +321,7 @@ contains
       do k = starts(i) + 1, starts(i + 1)
         total = total + values(k) * coef(columns(k))
       end do
-      predictor(i) = total + intercept
+      predictor(i) = total
     end do
   end subroutine sparse_multiply
 

@@ -1,8 +1,8 @@
 module athena_py__tiling
   !! How a design's rows are cut into groups for threads, and those into tiles: by its shape alone.
   use, intrinsic :: iso_fortran_env, only: int64
-  use athena_py__design, only: design_type, is_large, row_block
-  use athena_py__row_algebra, only: max_height
+  use athena_py__design, only: design_type, row_block
+  use athena_py__row_algebra, only: gram_height, max_height
   implicit none (type, external)
   private
   public :: group_count, rows_in, tile_height
@@ -33,24 +33,22 @@ contains
     rows_in = first_groups * (design%rows / row_block) / groups * row_block
   end function rows_in
 
-  pure integer function tile_height(design, square)
-    !! Few enough rows to stay in the fastest cache, unless a matrix or a column needs a longer run.
+  pure integer function tile_height(design, outputs, square)
+    !! Enough rows that memory is read in long runs, and few enough to stay in the level 2 cache.
     type(design_type), intent(in) :: design
-    logical, intent(in) :: square
-    integer :: bytes, unit
+    integer, intent(in) :: outputs
+    logical, intent(in) :: square  !! Their outer products are wanted, from the level 1 cache
 
-    tile_height = max_height
-    if (design%sparse .or. design%rows == 0) return
-    ! From memory, a tile shares that cache with the rows that are on their way.
-    bytes = merge(12288, 24576, is_large(design%parts(1)) .and. design%padded > 24)
-    tile_height = bytes / (design%padded * int(design%parts(1)%bytes))
-    unit = merge(16, row_block, tile_height > 64)
-    tile_height = max(row_block, tile_height - mod(tile_height, unit))
-    if (design%parts(1)%column_step > 1) then
-      tile_height = max(tile_height, 16 * max(4, 2048 / design%padded))
+    tile_height = max(64, max_height / outputs)
+    if (.not. design%sparse .and. design%rows > 0) then
+      if (square) then
+        tile_height = min(tile_height, gram_height / merge(2, 1, design%padded > 16))
+      else if (design%parts(1)%column_step <= 1) then
+        tile_height = min(tile_height, max(row_block, 2**14 / design%padded))
+      end if
     end if
-    if (square) tile_height = max(tile_height, merge(128, 64, design%padded > 96))
-    tile_height = min(tile_height, max_height)
+    tile_height = tile_height - mod(tile_height, merge(16, row_block, tile_height > 64))
+    tile_height = int(min(int(tile_height, int64), (design%rows / row_block + 1) * row_block))
   end function tile_height
 
 end module athena_py__tiling

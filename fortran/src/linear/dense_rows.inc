@@ -1,87 +1,111 @@
-  ! Products with a panel of dense rows of one precision, `row_block` rows at a time. A row's last
-  ! vector overlaps the one before, so that nothing beyond its `width` entries is read.
+  ! Products with dense rows of one precision. Each step takes a row from each quarter of the tile:
+  ! memory serves four streams faster than one. A row's last vector overlaps the one before, so that
+  ! nothing beyond its `width` entries is read. Without `centre` and `factor`, rows are as they lie.
 
-  subroutine multiply/**/BITS(x, step, m, width, coef, sums, ahead)
-    integer, parameter :: span = 512 / BITS
-    integer(int64), value :: step
-    integer, value :: m, width
-    real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
+  subroutine multiply/**/BITS(x, step, quarter, width, coef, sums, centre, factor)
+    integer, parameter :: span = vector_bits / BITS
+    integer(int64), value :: step, quarter, width
+    real(real/**/BITS), intent(in) :: x((row_block * quarter - 1) * step + width)
     real(real64), intent(in) :: coef(width)
-    real(real64), intent(out) :: sums(lanes, m)
-    type(fetcher_type), intent(inout) :: ahead
+    real(real64), intent(out) :: sums(lanes, quarter, row_block)
+    real(real64), intent(in), optional :: centre(width), factor(width)
     real(real64), dimension(span) :: last, s1, s2, s3, s4
-    integer(int64) :: whole, at, i, j, k
+    integer(int64) :: vectors, gap, at, i, j, k
 
-    whole = (width - 1) / span * span
-    !GCC$ unroll 1
+    vectors = (width - 1) / span
+    gap = quarter * step
     do k = 1, span
-      last(k) = merge(coef(width - span + k), 0.0_real64, width - span + k > whole)
+      last(k) = merge(1, 0, width - span + k > vectors * span)
     end do
-    do i = 1, m, row_block
-      call progress(ahead, row_block * width)
-      at = (i - 1) * step + width - span
-      !GCC$ unroll 1
-      do k = 1, span
-        s1(k) = x(at + k) * last(k)
-        s2(k) = x(at + step + k) * last(k)
-        s3(k) = x(at + 2 * step + k) * last(k)
-        s4(k) = x(at + 3 * step + k) * last(k)
-      end do
-      !GCC$ unroll 1
-      do j = 0, whole - 1, span
-        at = (i - 1) * step + j
+    do i = 1, quarter
+      at = (i - 1) * step
+      s1 = 0
+      s2 = 0
+      s3 = 0
+      s4 = 0
+      do j = 0, vectors - 1
         !GCC$ unroll 1
         do k = 1, span
-          s1(k) = s1(k) + x(at + k) * coef(j + k)
-          s2(k) = s2(k) + x(at + step + k) * coef(j + k)
-          s3(k) = s3(k) + x(at + 2 * step + k) * coef(j + k)
-          s4(k) = s4(k) + x(at + 3 * step + k) * coef(j + k)
+          call add_column(j * span + k, 1.0_real64, s1(k), s2(k), s3(k), s4(k))
         end do
       end do
+      !GCC$ unroll 1
+      do k = 1, span
+        call add_column(width - span + k, last(k), s1(k), s2(k), s3(k), s4(k))
+      end do
+      !GCC$ ivdep
       !GCC$ unroll 1
       do k = 1, lanes
-        sums(k, i) = merge(s1(k), s1(k) + s1(k + span - lanes), span == lanes)
-        sums(k, i + 1) = merge(s2(k), s2(k) + s2(k + span - lanes), span == lanes)
-        sums(k, i + 2) = merge(s3(k), s3(k) + s3(k + span - lanes), span == lanes)
-        sums(k, i + 3) = merge(s4(k), s4(k) + s4(k + span - lanes), span == lanes)
+        sums(k, i, 1) = merge(s1(k), s1(k) + s1(k + span - lanes), span == lanes)
+        sums(k, i, 2) = merge(s2(k), s2(k) + s2(k + span - lanes), span == lanes)
+        sums(k, i, 3) = merge(s3(k), s3(k) + s3(k + span - lanes), span == lanes)
+        sums(k, i, 4) = merge(s4(k), s4(k) + s4(k + span - lanes), span == lanes)
       end do
     end do
+
+  contains
+
+    pure subroutine add_column(j, share, t1, t2, t3, t4)
+      integer(int64), value :: j
+      real(real64), value :: share
+      real(real64), intent(inout) :: t1, t2, t3, t4
+      real(real64) :: c, w
+
+      c = 0
+      w = share * coef(j)
+      if (present(centre)) c = centre(j)
+      if (present(centre)) w = w * factor(j)
+      t1 = t1 + (x(at + j) - c) * w
+      t2 = t2 + (x(at + gap + j) - c) * w
+      t3 = t3 + (x(at + 2 * gap + j) - c) * w
+      t4 = t4 + (x(at + 3 * gap + j) - c) * w
+    end subroutine add_column
+
   end subroutine multiply/**/BITS
 
-  subroutine add/**/BITS(x, step, m, width, weights, total, ahead)
-    integer, parameter :: span = 512 / BITS
-    integer(int64), value :: step
-    integer, value :: m, width
-    real(real/**/BITS), intent(in) :: x((m - 1) * step + width)
-    real(real64), intent(in) :: weights(m)
+  subroutine add/**/BITS(x, step, quarter, width, weights, total, centre, factor)
+    integer, parameter :: span = vector_bits / BITS
+    integer(int64), value :: step, quarter, width
+    real(real/**/BITS), intent(in) :: x((row_block * quarter - 1) * step + width)
+    real(real64), intent(in) :: weights(quarter, row_block)
     real(real64), intent(inout) :: total(width)
-    type(fetcher_type), intent(inout) :: ahead
+    real(real64), intent(in), optional :: centre(width), factor(width)
     real(real64) :: last(span), w1, w2, w3, w4
-    integer(int64) :: whole, at, i, j, k
+    integer(int64) :: whole, gap, at, i, j
 
-    whole = (width - 1) / span * span
+    whole = iand(width - 1, -int(span, int64))
+    gap = quarter * step
     last = 0
-    do i = 1, m, row_block
-      call progress(ahead, row_block * width)
-      w1 = weights(i)
-      w2 = weights(i + 1)
-      w3 = weights(i + 2)
-      w4 = weights(i + 3)
-      !GCC$ unroll 1
-      do j = 0, whole - 1, span
-        at = (i - 1) * step + j
-        !GCC$ unroll 1
-        do k = 1, span
-          total(j + k) = total(j + k) + (w1 * x(at + k) + w2 * x(at + step + k) &
-                                         + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
-        end do
+    do i = 1, quarter
+      w1 = weights(i, 1)
+      w2 = weights(i, 2)
+      w3 = weights(i, 3)
+      w4 = weights(i, 4)
+      at = (i - 1) * step
+      !GCC$ ivdep
+      do j = 1, whole
+        total(j) = plus_column(j, total(j))
       end do
-      at = (i - 1) * step + width - span
       !GCC$ unroll 1
-      do k = 1, span
-        last(k) = last(k) + (w1 * x(at + k) + w2 * x(at + step + k) &
-                             + w3 * x(at + 2 * step + k) + w4 * x(at + 3 * step + k))
+      do j = 1, span
+        last(j) = plus_column(width - span + j, last(j))
       end do
     end do
     total(whole + 1:) = total(whole + 1:) + last(span - (width - whole) + 1:)
+
+  contains
+
+    pure real(real64) function plus_column(j, before)
+      integer(int64), value :: j
+      real(real64), value :: before
+      real(real64) :: c, f
+
+      c = 0
+      f = 1
+      if (present(centre)) c = centre(j)
+      if (present(centre)) f = factor(j)
+      plus_column = before + f * (w1 * (x(at + j) - c) + w2 * (x(at + gap + j) - c) &
+                                  + w3 * (x(at + 2 * gap + j) - c) + w4 * (x(at + 3 * gap + j) - c))
+    end function plus_column
+
   end subroutine add/**/BITS

@@ -1,6 +1,5 @@
 sources += files(
   'athena_py__dual_ascent.f90',
-  'athena_py__fetcher.f90',
   'athena_py__gauss_newton.f90',
   'athena_py__interior.f90',
   'athena_py__linear_pass.f90',

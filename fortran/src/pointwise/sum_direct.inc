@@ -1,8 +1,8 @@
-      ! For sum_loops.inc. Each lane of a vector adds eight terms in a register.
+      ! For sum_loops.inc. Each lane of a vector adds eight terms in registers, by pairs.
       block
-        use athena_py__sums, only: vector_bits
+        use athena_py__vectors, only: vector_bits
         integer(int64), parameter :: lanes = vector_bits / storage_size(1.0_wp), run = 8 * lanes
-        real(wp) :: part, term, first, second
+        real(wp) :: t(8), term, first, second
         real(real64) :: totals(lanes)
         integer(int64) :: whole, at, i, j, k
 
@@ -11,15 +11,14 @@
         do at = 0, whole - 1, run
           !GCC$ unroll 1
           do i = 1, lanes
-            part = -0.0_wp  ! Unlike 0, it costs nothing to add
             !GCC$ unroll 8
-            do j = 0, run - 1, lanes
-              k = at + j + i
-              call formula(predicted(k), expected(k), 0.0_wp, HARD, term, first, second)
-              part = part + term
+            do j = 1, 8
+              k = at + (j - 1) * lanes + i
+              call formula(predicted(k), expected(k), 0.0_wp, HARD, t(j), first, second)
               STORE(k)
             end do
-            totals(i) = totals(i) + part
+            totals(i) = totals(i) + (((t(1) + t(2)) + (t(3) + t(4))) &
+                                     + ((t(5) + t(6)) + (t(7) + t(8))))
           end do
         end do
         total = sum(totals(:lanes / 2) + totals(lanes / 2 + 1:))
