@@ -168,6 +168,7 @@ contains
       b2 = sums(half + i, 2)
       c2 = sums(half + i, 3)
       d2 = sums(half + i, 4)
+      !GCC$ unroll 1
       do k = 1, width
         a1 = a1 + term(distance, panel(i, k) - a(k))
         b1 = b1 + term(distance, panel(i, k) - b(k))
@@ -230,9 +231,10 @@ contains
         !$omp simd
         do i = 1, tile_points
           nearest(i) = min(nearest(i), tile(i, j))
-          tile(i, j) = decay(pair%rate * (shift(i) - tile(i, j)))
+          tile(i, j) = pair%rate * (shift(i) - tile(i, j))
         end do
       end do
+      call decay_all(tile_points * m, tile)
     case (ramp)
       tile = max(0.0_real64, 1 - pair%rate * tile)
     case (step)
@@ -241,6 +243,13 @@ contains
       return
     end select
   end subroutine apply_profile
+
+  pure subroutine decay_all(n, x)
+    integer, intent(in) :: n
+    real(wp), intent(inout) :: x(n)
+
+    x = decay(x)
+  end subroutine decay_all
 
 #include "../pointwise/numerics.inc"
 

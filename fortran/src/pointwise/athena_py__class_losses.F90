@@ -6,6 +6,7 @@ module athena_py__class_losses
     traits_type, unit_interval, zero_or_one
   use athena_py__softmax32, only: softmax_cce, softmax_cce_at_labels
   use athena_py__softmax64, only: softmax_cce, softmax_cce_at_labels
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
 

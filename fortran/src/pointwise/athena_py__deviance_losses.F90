@@ -4,6 +4,7 @@ module athena_py__deviance_losses
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: non_negative, not_a_number, positive, real_value, &
     through_evaluate, traits_type
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
 

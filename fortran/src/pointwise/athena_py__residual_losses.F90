@@ -4,6 +4,7 @@ module athena_py__residual_losses
   use athena_py__base_loss, only: base_loss_type
   use athena_py__formula, only: is_positive, not_a_number, real_value, through_evaluate, &
     traits_type
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
 

@@ -1,6 +1,5 @@
       ! For sum_loops.inc. Each lane of a vector adds eight terms in registers, by pairs.
       block
-        use athena_py__vectors, only: vector_bits
         integer(int64), parameter :: lanes = vector_bits / storage_size(1.0_wp), run = 8 * lanes
         real(wp) :: t(8), term, first, second
         real(real64) :: totals(lanes)
