@@ -29,7 +29,8 @@ def plain(values: Array) -> float:
 
 def weighted(ranks: Ranks, values: Array, weights: Array | None) -> float:
     """Bracket the median from a sample, sort what lies between, and search that."""
-    low, high = _guess(values, weights)
+    few = ranks.size == 1 and values.size <= _SAMPLE
+    low, high = (-np.inf, np.inf) if few else _guess(values, weights)
     negated, high = ranks.max(np.array([-low, high]))
     for bracket in ((-negated, high), (-np.inf, np.inf)):
         inside, cumulative, own_total = _between(values, weights, *bracket)

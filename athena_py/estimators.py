@@ -23,6 +23,18 @@ __all__ = ["LossClassifier", "LossRegressor", "RobustRegressor"]
 _X_FORMS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
+def _is_plain(array: Any, rank: int, kinds: str = "df") -> bool:
+    """Whether scikit-learn's checks would pass it as it is. They take longer than a small fit."""
+    return (
+        type(array) is np.ndarray
+        and array.ndim == rank
+        and array.dtype.char in kinds
+        and array.dtype.isnative
+        and 0 < array.size < 1 << 20
+        and bool(np.isfinite(array).all())
+    )
+
+
 class _LinearModel(BaseEstimator):  # type: ignore[misc]
     coef_: Array
     intercept_: Any
@@ -43,9 +55,14 @@ class _LinearModel(BaseEstimator):  # type: ignore[misc]
             **options,
         )
 
+    def _validated(self, X: Any, y: Any, **options: Any) -> tuple[Any, Array]:
+        plain = _is_plain(X, 2) and _is_plain(y, 1, "dfil?") and len(X) == len(y)
+        X, y = validate_data(self, X, y, skip_check_array=plain, **_X_FORMS, **options)
+        return X, y
+
     def _predictor(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **_X_FORMS)
+        X = validate_data(self, X, reset=False, skip_check_array=_is_plain(X, 2), **_X_FORMS)
         predictor: Array = X @ self.coef_.T + self.intercept_
         return predictor
 
@@ -79,7 +96,7 @@ class LossRegressor(RegressorMixin, _LinearModel):  # type: ignore[misc]
         return as_pointwise(self.loss)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True, **_X_FORMS)
+        X, y = self._validated(X, y, y_numeric=True)
         fit = self.result_ = self._fit(
             X, y, self._loss(), sample_weight=sample_weight, scale=self.scale
         )
@@ -152,9 +169,11 @@ class LossClassifier(ClassifierMixin, _LinearModel):  # type: ignore[misc]
         return loss
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = validate_data(self, X, y, **_X_FORMS)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        X, y = self._validated(X, y)
+        if y.dtype.kind not in "ib" or not 0 <= y.min() <= y.max() < len(y) // 2:
+            check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        labels = self.classes_.searchsorted(y)
         loss, classes = self._loss(), len(self.classes_)
         if classes < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]}; a classifier needs two")

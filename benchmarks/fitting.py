@@ -67,9 +67,11 @@ def huber_peers(rows):
             lambda w: Z @ w - y, start, lambda w: Z.copy(), loss="huber"
         ).x
 
+    skglm = estimator(GeneralizedLinearEstimator, datafit=Huber(1.0), penalty=L1(0.0))
+    skglm(*data("huber", 100, 3))  # Compiles it
     return {
         "scikit-learn HuberRegressor": estimator(linear_model.HuberRegressor, alpha=0),
-        "skglm": estimator(GeneralizedLinearEstimator, datafit=Huber(1.0), penalty=L1(0.0)),
+        "skglm": skglm,
         "SciPy least_squares": least_squares,
     }
 

@@ -197,6 +197,9 @@ class Descent:
 
     def _factorise(self, point: Point) -> Point:
         """Take up the point's Hessian; if it is not positive definite, that of a safer blend."""
+        if self.exact and self.problem.quadratic:
+            self.memory = Memory(self.exact)
+            return point
         self.exact = None
         if not self.dense:
             metric = self.problem.diagonal_metric(point.matrix, self._floor())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from athena_py._arrays import ABSENT, Array
+from athena_py._arrays import Array
 from athena_py.fitting._basis import Basis
 from athena_py.fitting._metric import Cholesky, cholesky, row_products
 from athena_py.fitting._model import OUTER, OUTER_OF_COUNTS, Model
@@ -20,28 +20,38 @@ def gradient_covariance(model: Model, outer: Array) -> Array:
 
 
 def standard_errors(
-    basis: Basis, problem: Problem, coef: Array, bread: Cholesky | Array, meat: Array = ABSENT
+    basis: Basis, problem: Problem, coef: Array, bread: Cholesky | Array, meat: Array | float
 ) -> Array:
-    """The sandwich estimate, in users' units. Coefficients that l1 set to zero are held there."""
-    outputs, size = problem.model.outputs, len(coef)
+    """The sandwich estimate, in users' units. Coefficients that l1 set to zero are held there.
+
+    A number as `meat` stands for that multiple of the bread.
+    """
+    outputs = problem.model.outputs
     shape = (outputs, len(basis.aliased))
-    # Row i is the change in users' coefficients for a unit of working coefficient i.
-    changes = basis.to_user(np.eye(size).reshape(size, outputs, -1), shifted=False).reshape(
-        size, -1
-    )
     if problem.lasso is not None:
         assert isinstance(bread, np.ndarray)
+        assert isinstance(meat, np.ndarray)
         free = np.flatnonzero((coef != 0) | (problem.lasso == 0))
-        changes, bread, meat = changes[free], bread[np.ix_(free, free)], meat[np.ix_(free, free)]
+        bread, meat = bread[np.ix_(free, free)], meat[np.ix_(free, free)]
     factor = bread if isinstance(bread, Cholesky) else bread.size and cholesky(bread, 1e-15)
     if not isinstance(factor, Cholesky):
         return np.full(shape, np.nan)
+    root = steps = factor.inverse_root()
+    if problem.lasso is not None:
+        steps = np.zeros((len(root), len(coef)))
+        steps[:, free] = root
+    # Each row is the change in users' coefficients for a step that the bread gives unit length.
+    changes = basis.to_user(steps.reshape(len(root), outputs, -1), shifted=False)
+    changes = changes.reshape(len(root), -1)
     # Users' units may be too extreme to square.
     units = np.abs(changes).max(axis=0)
     units[units == 0] = np.nan
-    root = factor.inverse_root()
-    solved = row_products(row_products((changes / units).T, root), root.T)
-    errors: Array = units * np.sqrt(np.abs(np.vecdot(solved, row_products(solved, meat))))
-    errors = errors.reshape(shape)
+    changes /= units
+    if isinstance(meat, np.ndarray):
+        solved = row_products(changes.T, root.T)
+        variances = np.vecdot(solved, row_products(solved, meat))
+    else:
+        variances = meat * np.einsum("ij,ij->j", changes, changes)
+    errors: Array = (units * np.sqrt(np.abs(variances))).reshape(shape)
     errors[:, basis.aliased] = np.nan
     return errors

@@ -64,7 +64,8 @@ def _probe(loss: PointwiseLoss, expected: float) -> Kinks | None:
     at = (heights[left] - heights[left + 1]) / jump
     at[(grid[left] < 0) & (grid[left + 1] > 0)] = 0
     found = loss.evaluate(at, np.full_like(at, expected))[0]
-    if not np.allclose(found, heights[left] + slope[left] * at, 1e-9, 1e-9 * np.abs(at * jump)):
+    lines = heights[left] + slope[left] * at
+    if not (np.abs(found - lines) <= 1e-9 * (np.abs(lines) + np.abs(at * jump))).all():
         return None
     return Kinks(at[:, None], (slope[0] * jump / jump.sum())[:, None], jump[:, None])
 
@@ -75,7 +76,7 @@ class _Terms:
     """
 
     def __init__(self, excess: Array, below: Array, jump: Array, barrier: float) -> None:
-        self.below, self.shape = below, excess.shape
+        self.below, self._least, self.shape = below, below.sum(axis=0), excess.shape
         self._flat = np.zeros(6 * excess.size)
         self.state = self._flat.reshape(6, *excess.shape)
         width, half = barrier / jump, np.abs(excess) / 2
@@ -85,7 +86,7 @@ class _Terms:
         low[:], high[:] = barrier / under, barrier / above
 
     def slopes(self) -> Array:
-        total: Array = (self.below + self.state[2]).sum(axis=0)
+        total: Array = self._least + self.state[2].sum(axis=0)
         return total
 
     def linearise(self, target: float, change: Array | None) -> tuple[Array, Array]:
@@ -93,25 +94,20 @@ class _Terms:
 
         `change`, the predictor's along the step towards no barrier, gives a second-order term.
         """
-        slope, curvature = np.empty((2, self.shape[1]))
+        slope, curvature = np.empty(self.shape[1]), np.empty(self.shape[1])
         corrected = change is not None
         kernels.interior_system(
-            *self.shape,
-            self._flat,
-            change if corrected else np.zeros(len(slope)),
-            corrected,
-            target,
-            slope,
+            *self.shape, self._flat, change if corrected else slope, corrected, target, slope,
             curvature,
-        )
-        slope += self.below.sum(axis=0)
+        )  # fmt: skip
+        slope += self._least
         return slope, curvature
 
-    def measure(self, change: Array) -> tuple[Array, Array]:
+    def measure(self, change: Array) -> Array:
         """For the last system's step: the reciprocals of the longest primal and dual lengths, and
         the summed complementarity's coefficients of 1, primal, dual and their product."""
-        found = kernels.interior_limits(*self.shape, self._flat, change)
-        return found[:2], found[2:]
+        found: Array = kernels.interior_limits(*self.shape, self._flat, change)
+        return found
 
     def advance(self, change: Array, primal: float, dual: float) -> None:
         kernels.interior_advance(*self.shape, self._flat, change, primal, dual)
@@ -156,16 +152,11 @@ class Interior:
         if not (unbounded or model.residual) and model.design.intercept:
             lowest, highest = _ends(model, model.targets(), model.has_weight())
             unbounded = lowest == highest
+        # The barrier alone would drive a separable hinge fit off to infinity.
+        leash = 1e-6 / self._unit**2 * np.minimum(self._squares, 1e4) * (not model.residual)
         self.failure, jams, restarts = "its interior point ran out of steps", 0, 0
         for _ in range(self.most_steps):
-            # The barrier alone would drive a separable hinge fit off to infinity.
-            self._leash = (
-                1e-6
-                * barrier
-                / self._unit**2
-                * np.minimum(self._squares, 1e4)
-                * (not model.residual)
-            )
+            self._leash = barrier * leash
             step, change = self._step(coef, 0.0, None, None, fresh=True)
             primal, dual, gap, hoped = self._lengths(change, step, 1.0)
             previous, barrier = barrier, gap / pairs
@@ -189,7 +180,8 @@ class Interior:
                 self._centre(coef, scale, barrier)
                 continue
             self.rows.advance(change, primal, dual)
-            self.l1.advance(step[penalised], primal, dual)
+            if len(penalised):
+                self.l1.advance(step[penalised], primal, dual)
             coef = coef + primal * step
             self.report(coef, math.nan, scale)
             if not model.residual and unbounded and model.sums(coef).value == 0:
@@ -275,12 +267,14 @@ class Interior:
         model, penalised = self.problem.model, self._penalised
         sums = model.weighted_sums(*self.rows.linearise(target, change), HESSIAN * fresh)
         gradient, matrix = sums.gradient + self.problem.pull(coef), sums.matrix
-        slope, curvature = self.l1.linearise(target, None if step is None else step[penalised])
-        gradient[penalised] += slope / model.count
         gradient += self._leash * coef
+        if len(penalised):
+            slope, curvature = self.l1.linearise(target, None if step is None else step[penalised])
+            gradient[penalised] += slope / model.count
+            if fresh:
+                matrix[penalised, penalised] += curvature / model.count
         if fresh:
-            matrix.flat[:: len(coef) + 1] += self._leash
-            self.problem.penalised(matrix)[penalised, penalised] += curvature / model.count
+            self.problem.penalised(matrix).flat[:: len(coef) + 1] += self._leash
             self._factor = cholesky(matrix, 1e-13) or forced_cholesky(matrix, self._squares)
         step = -self._factor.solve(gradient)
         return step, self._predict(step)
@@ -288,13 +282,16 @@ class Interior:
     def _lengths(self, change: Array, step: Array, share: float) -> tuple[float, ...]:
         """The primal and dual lengths, and the complementarity before and after them."""
         ranks = self.problem.model.ranks
-        limits, terms = self.rows.measure(change)
-        own_limits, own_terms = self.l1.measure(step[self._penalised])
-        primal, dual = share / np.maximum(np.maximum(ranks.max(limits), own_limits), share)
+        found = self.rows.measure(change)
+        limits, terms = ranks.max(found[:2]), ranks.sum(found[2:])
+        if len(self._penalised):
+            own = self.l1.measure(step[self._penalised])
+            limits, terms = np.maximum(limits, own[:2]), terms + own[2:]
+        primal, dual = (share / max(limit, share) for limit in limits.tolist())
         if self.problem.ridge is not None:
             primal = dual = min(primal, dual)
-        terms = ranks.sum(terms) + own_terms
-        return primal, dual, terms[0], terms @ [1, primal, dual, primal * dual]
+        gap, by_primal, by_dual, by_both = terms
+        return primal, dual, gap, gap + primal * by_primal + dual * (by_dual + primal * by_both)
 
     def _check(self, coef: Array, jump: float) -> str | None:
         """With no gap left, the fit is optimal if the dual values balance."""

@@ -82,17 +82,13 @@ def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:
 class Diagonal:
     """The Hessian as if its columns, once centred, were uncorrelated. Outputs share one."""
 
-    def __init__(self, variances: Array, means: Array | None) -> None:
+    def __init__(self, variances: Array, means: Array) -> None:
         self.sizes, self._inverses, self._means = np.sqrt(variances), 1 / variances, means
 
     def solve(self, right: Array) -> Array:
-        rows, means = right.reshape(-1, len(self.sizes)), self._means
-        if means is None:
-            return np.ravel(rows * self._inverses)
-        rows = (rows - rows[:, -1:] * means) * self._inverses
-        for row in rows:
-            row[-1] -= kernels.inner(row, means)
-        return np.ravel(rows)
+        solution = right.copy()
+        kernels.diagonal_solve(self._inverses, self._means, solution)
+        return solution
 
 
 class Memory:
@@ -101,26 +97,28 @@ class Memory:
     def __init__(self, metric: Cholesky | Diagonal, length: int = 12) -> None:
         self.metric = metric
         self._factors: deque[float] = deque(maxlen=1 if isinstance(metric, Cholesky) else 10)
-        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=length)
+        self._length, self._learnt = length, 0
 
     def learn(self, step: Array, change: Array) -> None:
         if (bend := kernels.inner(step, change)) > 1e-290:
-            self._pairs.append((step, change, 1 / bend))
+            if not self._learnt:
+                self._steps, self._changes = np.empty((2, self._length, len(step)))
+                self._inverses = np.empty(self._length)
+            slot = self._learnt % self._length
+            self._steps[slot], self._changes[slot], self._inverses[slot] = step, change, 1 / bend
+            self._learnt += 1
             if size := kernels.inner(change, self.metric.solve(change)):
                 self._factors.append(bend / size)
 
     def solve(self, right: Array) -> Array:
-        if not self._pairs:
+        if not (end := self._learnt):
             return self.metric.solve(right)
-        vector = right.copy()
-        shares = [
-            kernels.remove_along(step, change, inverse, 0.0, vector)
-            for step, change, inverse in reversed(self._pairs)
-        ]
+        steps, changes, inverses = self._steps, self._changes, self._inverses
+        vector, shares, count = right.copy(), np.zeros(self._length), min(end, self._length)
+        kernels.recall_pairs(steps, changes, inverses, end - 1, count, -1, shares, vector)
         # Correlated features give a few steep directions, which must not set the scale of the rest.
         vector = max(self._factors, default=1.0) * self.metric.solve(vector)
-        for (step, change, inverse), share in zip(self._pairs, reversed(shares), strict=True):
-            kernels.remove_along(change, step, inverse, share, vector)
+        kernels.recall_pairs(changes, steps, inverses, end - count, count, 1, shares, vector)
         return vector
 
 

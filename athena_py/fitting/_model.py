@@ -123,8 +123,8 @@ class Model:
         self, slope: Array | None, curvature: Array | None = None, matrix: int = NO_MATRIX
     ) -> Sums:
         """The pass for a loss with this slope and curvature in each row."""
-        views = self._describe((None, slope, curvature))
-        views[0] = 0
+        views = self._views.copy()
+        views[0], views[3], views[4] = 0, view(slope), view(curvature)
         model = self.replace(residual=False) if self.residual else self
         coef = np.zeros(self.outputs * self.design.width)
         return model._pass(0, views, coef, matrix, 1.0, 0.0, False, 0, ABSENT)

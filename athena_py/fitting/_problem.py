@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from athena_py import _median
 from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._metric import Diagonal
@@ -54,9 +55,8 @@ class Problem:
         if scale != 1:
             value, gradient = scale * (scale * value), scale * gradient
         if self.ridge is not None or self.lasso is not None:
-            value += self.penalty(coef)
-            if self.ridge is not None:
-                gradient = gradient + self.pull(coef)
+            pull = self.pull(coef)
+            value, gradient = value + self.penalty(coef, pull), gradient + pull
         curvatures = self.penalised(sums.matrix) if matrix == HESSIAN else sums.matrix
         squared_slope = scale * (scale * sums.squared_slope)
         return Point(coef, value, gradient, squared_slope, sums.curvature, sums.drift, curvatures)
@@ -68,9 +68,9 @@ class Problem:
         pull: Array = self.ridge * coef if self.ridge.ndim == 1 else self.ridge @ coef
         return pull
 
-    def penalty(self, coef: Array) -> float:
-        total = 0.0 if self.lasso is None else kernels.inner(self.lasso, np.abs(coef))
-        return total if self.ridge is None else total + 0.5 * kernels.inner(coef, self.pull(coef))
+    def penalty(self, coef: Array, pull: Array | None = None) -> float:
+        total: float = 0.5 * kernels.inner(coef, self.pull(coef) if pull is None else pull)
+        return total if self.lasso is None else total + kernels.inner(self.lasso, np.abs(coef))
 
     def penalised(self, hessian: Array) -> Array:
         """Add the l2 penalty to a Hessian of the loss, in place."""
@@ -92,8 +92,9 @@ class Problem:
         """A metric from the two vectors of a DIAGONAL pass."""
         design = self.model.design
         squares, sums = np.abs(moments[0]), moments[1]
-        squares, sums = (part.reshape(-1, design.width).mean(axis=0) for part in (squares, sums))
-        means, variances = None, squares
+        if self.model.outputs > 1:
+            squares, sums = np.reshape([squares, sums], (2, -1, design.width)).mean(axis=1)
+        means, variances = np.zeros(design.width), squares
         if design.intercept and squares[-1] > 0:
             means = sums / squares[-1]
             means[-1] = 0
@@ -105,7 +106,7 @@ class Problem:
             # Scaling all columns alike keeps steps in the span of the rows, outside which only
             # the penalty has any curvature.
             units = design.factor**2
-            np.maximum(slopes, 2 * units * np.median((slopes / units)[slopes > 0]), out=slopes)
+            np.maximum(slopes, 2 * units * _median.plain((slopes / units)[slopes > 0]), out=slopes)
         variances = np.where(variances > 1e-280, variances, np.where(floor > 0, floor, 1))
         return Diagonal(variances, means)
 

@@ -115,6 +115,7 @@ class Route:
         classical = isinstance(model.loss, MSELoss) and model.loss._handle is not None
         matrix = kind * (wanted and not classical and isinstance(solver, Descent))
         sums = model.sums(coef, matrix, scale, row_output=SLOPE_RATIOS * robust, per_row=weights)
+        meat: Array | float
         if wanted and isinstance(solver, Interior):
             bread = model.weighted_sums(None, solver.densities(coef, scale), HESSIAN).matrix
             outer = model.weighted_sums(solver.slope_sizes(coef, scale), None, kind).matrix
@@ -123,9 +124,11 @@ class Route:
                 basis, self.problem, coef, self.problem.penalised(bread), meat
             )
         elif wanted and isinstance(solver, Descent):
-            meat = _inference.gradient_covariance(model, sums.matrix)
             if classical:
-                meat = 4 * sums.value / (model.effective_count - len(basis.gram)) * basis.gram
+                variance = sums.value / (model.effective_count - len(basis.gram))
+                meat = 4 * variance * basis.gram if self.penalised else 2 * variance
+            else:
+                meat = _inference.gradient_covariance(model, sums.matrix)
             exact = solver.exact if self.problem.lasso is None else None
             hessian = exact or self.problem.at(coef, scale, HESSIAN).matrix
             errors = scale * _inference.standard_errors(basis, self.problem, coef, hessian, meat)

@@ -98,17 +98,31 @@ subroutine inner(n, a, b, product)
   product = inner_product(a, b)
 end subroutine inner
 
-subroutine remove_along(n, probe, direction, factor, offset, vector, share)
+subroutine recall_pairs(n, room, probes, directions, inverses, first, count, way, shares, vector)
+  !! Takes `count` pairs from a ring, forwards or backwards from the one at offset `first`.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__step_algebra, only: subtract_share
+  use athena_py__step_algebra, only: recall
   implicit none (type, external)
   integer(int64), intent(in) :: n
-  real(real64), intent(in) :: probe(n), direction(n), factor, offset
-  real(real64), intent(inout) :: vector(n)
-  real(real64), intent(out) :: share
+  integer, intent(in) :: room, first, count, way
+  real(real64), intent(in) :: probes(n, room), directions(n, room), inverses(room)
+  real(real64), intent(inout) :: shares(room), vector(n)
+  integer :: i
 
-  call subtract_share(probe, direction, factor, offset, vector, share)
-end subroutine remove_along
+  call recall(probes, directions, inverses, [(1 + modulo(first + way * i, room), i=0, count - 1)], &
+              shares, vector)
+end subroutine recall_pairs
+
+subroutine diagonal_solve(n, total, inverses, means, vectors)
+  use, intrinsic :: iso_fortran_env, only: int64, real64
+  use athena_py__step_algebra, only: divide_centred
+  implicit none (type, external)
+  integer(int64), intent(in) :: n, total
+  real(real64), intent(in) :: inverses(n), means(n)
+  real(real64), intent(inout) :: vectors(n, total / n)
+
+  call divide_centred(inverses, means, vectors)
+end subroutine diagonal_solve
 
 subroutine interior_system(kinks, rows, state, change, corrected, target, slope, curvature)
   use, intrinsic :: iso_fortran_env, only: int64, real64

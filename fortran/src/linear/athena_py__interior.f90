@@ -12,6 +12,8 @@ module athena_py__interior
   ! over high and low.
   integer, parameter :: above = 1, under = 2, low = 3, high = 4, above_aim = 5, under_aim = 6
   integer, parameter :: planes = 6
+  !> Rows that a thread takes at a time. Their sums are added in order, whatever the threads.
+  integer(int64), parameter :: band = 4096
 
 contains
 
@@ -21,29 +23,35 @@ contains
     integer, intent(in) :: kinks
     real(real64), intent(inout) :: state(rows, kinks, planes)
     real(real64), intent(in) :: change(rows)  !! Along the last aims' step
-    logical, intent(in) :: corrected  !! Use that step for a second-order term
-    real(real64), intent(in) :: target
+    logical, value :: corrected  !! Use that step for a second-order term
+    real(real64), value :: target
     real(real64), intent(out), dimension(rows) :: slope, curvature
-    real(real64) :: d_above, d_under, d_dual, bend, share
-    integer(int64) :: i
+    real(real64) :: d_above, d_under, d_dual, bend, above_target, under_target
+    integer(int64) :: first, last, i
     integer :: k
 
-    share = merge(1, 0, corrected)
-    slope = 0
-    curvature = 0
-    do k = 1, kinks
-      !$omp simd private(d_above, d_under, d_dual, bend)
-      do i = 1, rows
-        call term_step(rows, kinks, state, i, k, change(i), d_above, d_under, d_dual)
-        d_dual = d_dual * share
-        state(i, k, above_aim) = (target + d_above * d_dual) * (1 / state(i, k, high)) &
-                                 - state(i, k, above)
-        state(i, k, under_aim) = (target - d_under * d_dual) * (1 / state(i, k, low)) &
-                                 - state(i, k, under)
-        bend = term_curvature(rows, kinks, state, i, k)
-        slope(i) = slope(i) + state(i, k, low) &
-                   - bend * (state(i, k, above_aim) - state(i, k, under_aim))
-        curvature(i) = curvature(i) + bend
+    !$omp parallel do if (rows > 4 * band) schedule(static) private(last)
+    do first = 1, rows, band
+      last = min(first + band - 1, rows)
+      slope(first:last) = 0
+      curvature(first:last) = 0
+      do k = 1, kinks
+        !$omp simd private(d_above, d_under, d_dual, bend, above_target, under_target)
+        do i = first, last
+          above_target = target
+          under_target = target
+          if (corrected) then
+            call term_step(rows, kinks, state, i, k, change(i), d_above, d_under, d_dual)
+            above_target = target + d_above * d_dual
+            under_target = target - d_under * d_dual
+          end if
+          state(i, k, above_aim) = above_target * (1 / state(i, k, high)) - state(i, k, above)
+          state(i, k, under_aim) = under_target * (1 / state(i, k, low)) - state(i, k, under)
+          bend = term_curvature(rows, kinks, state, i, k)
+          slope(i) = slope(i) + state(i, k, low) &
+                     - bend * (state(i, k, above_aim) - state(i, k, under_aim))
+          curvature(i) = curvature(i) + bend
+        end do
       end do
     end do
   end subroutine linearise
@@ -56,6 +64,22 @@ contains
     real(real64), intent(out) :: found(6)
       !! Reciprocals of the longest primal and dual lengths; then the summed complementarity's
       !! coefficients of 1, the primal length, the dual length and their product.
+    real(real64), allocatable :: parts(:, :)
+    integer(int64) :: b
+
+    allocate(parts(6, (rows + band - 1) / band))
+    !$omp parallel do if (rows > 4 * band) schedule(static)
+    do b = 1, size(parts, 2)
+      parts(:, b) = limits(rows, kinks, state, change, (b - 1) * band + 1, min(b * band, rows))
+    end do
+    found = [max(0.0_real64, maxval(parts(:2, :), dim=2)), sum(parts(3:, :), dim=2)]
+  end subroutine find_limits
+
+  function limits(rows, kinks, state, change, first, last) result(found)
+    integer(int64), value :: rows, first, last
+    integer, value :: kinks
+    real(real64), intent(in) :: state(rows, kinks, planes), change(rows)
+    real(real64) :: found(6)
     real(real64) :: d_above, d_under, d_dual, primal, dual, gap, by_primal, by_dual, by_both
     integer(int64) :: i
     integer :: k
@@ -69,7 +93,7 @@ contains
     do k = 1, kinks
       !$omp simd private(d_above, d_under, d_dual) reduction(max:primal, dual) &
       !$omp reduction(+:gap, by_primal, by_dual, by_both)
-      do i = 1, rows
+      do i = first, last
         call term_step(rows, kinks, state, i, k, change(i), d_above, d_under, d_dual)
         primal = max(primal, -d_above / state(i, k, above), -d_under / state(i, k, under))
         dual = max(dual, d_dual * (1 / state(i, k, high)), -d_dual * (1 / state(i, k, low)))
@@ -80,7 +104,7 @@ contains
       end do
     end do
     found = [primal, dual, gap, by_primal, by_dual, by_both]
-  end subroutine find_limits
+  end function limits
 
   subroutine advance(rows, kinks, state, change, primal, dual)
     integer(int64), intent(in) :: rows
@@ -92,7 +116,8 @@ contains
     integer :: k
 
     do k = 1, kinks
-      !$omp simd private(d_above, d_under, d_dual)
+      !$omp parallel do simd if (parallel: rows > 4 * band) schedule(static, band) &
+      !$omp private(d_above, d_under, d_dual) firstprivate(rows, kinks, k, primal, dual)
       do i = 1, rows
         call term_step(rows, kinks, state, i, k, change(i), d_above, d_under, d_dual)
         state(i, k, above) = state(i, k, above) + primal * d_above

@@ -5,20 +5,40 @@ module athena_py__step_algebra
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
-  public :: descend_coordinates, subtract_share, factorise, eliminate, solve, invert
+  public :: descend_coordinates, recall, divide_centred, factorise, eliminate, solve, invert
 
 contains
 
-  subroutine subtract_share(probe, direction, factor, offset, vector, share)
-    !! One turn of either loop of the L-BFGS recursion.
-    real(real64), intent(in), contiguous :: probe(:), direction(:)
-    real(real64), intent(in) :: factor, offset
-    real(real64), intent(inout), contiguous :: vector(:)
-    real(real64), intent(out) :: share
+  subroutine recall(probes, directions, inverses, order, shares, vector)
+    !! Either loop of the L-BFGS recursion. The first starts with `shares` at zero, and the second
+    !! with what the first left there.
+    real(real64), intent(in), contiguous :: probes(:, :), directions(:, :), inverses(:)
+    integer, intent(in) :: order(:)
+    real(real64), intent(inout), contiguous :: shares(:), vector(:)
+    integer :: i
 
-    share = factor * inner_product(probe, vector) - offset
-    vector = vector - share * direction
-  end subroutine subtract_share
+    do i = 1, size(order)
+      associate (k => order(i))
+        shares(k) = inverses(k) * inner_product(probes(:, k), vector) - shares(k)
+        vector = vector - shares(k) * directions(:, k)
+      end associate
+    end do
+  end subroutine recall
+
+  subroutine divide_centred(inverses, means, vectors)
+    !! By a matrix that is diagonal once the last column, of ones, takes the others' means.
+    real(real64), intent(in), contiguous :: inverses(:), means(:)
+    real(real64), intent(inout), contiguous :: vectors(:, :)
+    integer :: k, n
+
+    n = size(means)
+    do k = 1, size(vectors, 2)
+      associate (last => (vectors(n, k)))
+        vectors(:, k) = (vectors(:, k) - last * means) * inverses
+      end associate
+      vectors(n, k) = vectors(n, k) - inner_product(vectors(:, k), means)
+    end do
+  end subroutine divide_centred
 
   subroutine factorise(n, lower, sizes, least_pivot)
     !! Cholesky's factor of a symmetric matrix, in place.

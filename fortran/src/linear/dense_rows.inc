@@ -12,7 +12,7 @@
     real(real64), dimension(span) :: last, s1, s2, s3, s4
     integer(int64) :: vectors, gap, at, i, j, k
 
-    vectors = (width - 1) / span
+    vectors = max(1_int64, (width - 1) / span)  ! A loop that surely runs keeps sums in registers
     gap = quarter * step
     do k = 1, span
       last(k) = merge(1, 0, width - span + k > vectors * span)
@@ -23,6 +23,7 @@
       s2 = 0
       s3 = 0
       s4 = 0
+      !GCC$ unroll 1
       do j = 0, vectors - 1
         !GCC$ unroll 1
         do k = 1, span
