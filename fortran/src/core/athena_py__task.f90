@@ -70,6 +70,7 @@ contains
     type(plan_type), intent(out) :: plan
     type(outcome_type), intent(out) :: outcome
     integer :: room
+    logical :: costly
 
     plan%traits = loss%traits()
     room = merge(tile_size, tile_size / 2, task%predicted%bytes == 4 .or. plan%traits%per_sample)
@@ -102,9 +103,10 @@ contains
         plan%tiles = plan%tiles_in_line * ((plan%lines - 1) / plan%tile_lines + 1)
       end if
 
+      costly = plan%traits%costly .and. (task%labels%bytes == 0 .or. plan%traits%coupled)
+      costly = costly .or. task%weights%bytes /= 0 .or. .not. in_place(task%predicted, plan)
       plan%threaded = plan%tiles > 1 .and. plan%length * plan%lines >= &
-                      merge(min_threaded_if_costly, min_threaded, plan%traits%costly .and. &
-                            (task%labels%bytes == 0 .or. plan%traits%coupled))
+                      merge(min_threaded_if_costly, min_threaded, costly)
 
       plan%divisor = real(task%samples, real64)
       if (task%weights%bytes /= 0) call sum_weights(task, plan%divisor, outcome)

@@ -25,22 +25,38 @@
     type(tile_type), intent(in) :: tile
     real(wp), intent(inout), target :: buffer(tile%length, tile%lines)
     real(wp), intent(out), pointer, contiguous :: entries(:)
-    real(wp), pointer, contiguous :: whole(:, :)
-    integer :: i
+    real(wp), pointer, contiguous :: whole(:)
 
-    if (array%step /= 1) then
-      call c_f_pointer(array%address, whole, [array%step, plan%length])
-      buffer(:, 1) = whole(1, tile%start + 1:tile%start + tile%length)
-      entries(1:size(buffer)) => buffer
-      return
-    end if
     call aim(array, plan, tile, buffer, entries)
     if (in_place(array, plan)) return
-    call c_f_pointer(array%address, whole, [plan%lines, plan%length])
-    do i = 1, tile%length
-      buffer(i, :) = whole(tile%line + 1:tile%line + tile%lines, tile%start + i)
-    end do
+    if (array%step /= 1) then
+      call c_f_pointer(array%address, whole, [array%step * (plan%length - 1) + 1])
+      call gather(whole(tile%start * array%step + 1:), array%step, tile%length, 1, buffer)
+    else
+      call c_f_pointer(array%address, whole, [plan%lines * plan%length])
+      call gather(whole(tile%start * plan%lines + tile%line + 1:), plan%lines, tile%length, &
+                  tile%lines, buffer)
+    end if
   end subroutine load
+
+  pure subroutine gather(x, step, length, lines, buffer)
+    !! An assignment from a pointer would go through a temporary.
+    integer(int64), value :: step
+    integer, value :: length, lines
+    real(wp), intent(in) :: x((length - 1) * step + lines)
+    real(wp), intent(out) :: buffer(length, lines)
+    integer :: i
+
+    if (lines == 1 .or. step < 64) then
+      do i = 1, lines
+        buffer(:, i) = x(i:i + (length - 1) * step:step)
+      end do
+    else
+      do i = 1, length
+        buffer(i, :) = x((i - 1) * step + 1:(i - 1) * step + lines)
+      end do
+    end if
+  end subroutine gather
 
   subroutine store(array, plan, tile, entries)
     !! Finishes an output that `aim` sent to a buffer.

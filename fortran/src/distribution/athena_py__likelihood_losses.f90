@@ -7,6 +7,7 @@ module athena_py__likelihood_losses
   use athena_py__status, only: stat_bad_expected, stat_bad_parameter, stat_bad_predicted, &
     stat_bad_reduction, stat_bad_shape, stat_ok
   use athena_py__sums, only: inner_product, total
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
 
@@ -215,7 +216,7 @@ contains
     real(wp), intent(in) :: p(classes), likelihoods(classes, n)
     real(wp), intent(out) :: mixture(n)
     logical, intent(out) :: sound  !! If true, no likelihood is negative or infinite
-    integer, parameter :: lanes = 8
+    integer, parameter :: lanes = vector_bits / 64
     real(wp) :: parts(lanes, piece), last_p(lanes), part(lanes)
     integer(int64) :: signs(lanes), whole, first, i, k
 

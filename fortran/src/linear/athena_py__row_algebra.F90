@@ -27,7 +27,7 @@ contains
       call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, predictor)
     else if (tile%borrowed%bytes == 0) then
       call multiply64(tile%z, size(tile%z, 1, int64), quarter(tile), whole_lanes(design), coef, sums)
-      call add_lanes(tile%rows, sums, predictor)
+      predictor = sum(sums(:, :tile%rows), dim=1)
       return
     else if (design%by_columns) then
       if (tile%borrowed%bytes == 4) call multiply_columns32(design, tile, coef, predictor)
@@ -45,7 +45,7 @@ contains
           call multiply64(wide, step, quarter(tile), width, coef, sums, design%centre, design%factor)
         end if
       end associate
-      call add_lanes(tile%rows, sums, predictor)
+      predictor = sum(sums(:, :tile%rows), dim=1)
     end if
     if (design%intercept) predictor = predictor + coef(design%width)
   end subroutine multiply
@@ -190,21 +190,6 @@ contains
 #include "dense_rows.inc"
 #include "dense_columns.inc"
 #undef BITS
-
-  subroutine add_lanes(rows, sums, predictor)
-    integer, intent(in) :: rows
-    real(real64), intent(in) :: sums(lanes, rows)
-    real(real64), intent(out) :: predictor(rows)
-    integer :: i
-
-    do i = 1, rows
-      associate (s => sums(:, i))
-        predictor(i) = s(1) + s(2)
-        if (lanes > 2) predictor(i) = predictor(i) + (s(lanes - 1) + s(lanes))
-        if (lanes > 4) predictor(i) = predictor(i) + sum(s(3:lanes - 2))
-      end associate
-    end do
-  end subroutine add_lanes
 
   subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
     !! A weighted panel of columns waits in the level 1 cache while the others go by.

@@ -1,6 +1,7 @@
   !! Cross-entropy from logits, for a block of whole samples.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__task, only: tile_size
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
   public :: softmax_cce, softmax_cce_at_labels
@@ -15,7 +16,7 @@
 
   integer, parameter :: lanes = 32  ! GCC would unroll a loop of 16, not vectorise it
   integer, parameter :: narrowest_wide = 2 * lanes
-  integer, parameter :: reach = 512 / storage_size(1.0_wp)  ! The entries in the widest vector
+  integer, parameter :: reach = vector_bits / storage_size(1.0_wp)  ! The entries in a vector
 
 contains
 
@@ -136,7 +137,8 @@ contains
     integer, value :: width, samples
     real(wp), intent(in) :: x(width * samples + reach)
     real(wp), intent(out) :: totals(samples)
-    real(wp) :: sums(lanes), parts(8, tile_size / 4), mask(8), part(8)
+    integer, parameter :: few = min(8, reach)
+    real(wp) :: sums(lanes), parts(few, tile_size / 4), mask(few), part(few)
     real(real64) :: total
     integer(int64) :: j, k, s, at, whole
 
@@ -155,26 +157,23 @@ contains
         totals(s) = real(total, wp)
       end do
     else if (width >= 4) then
-      whole = (width - 1) / 8 * 8
-      mask = merge(1, 0, [(whole + k <= width, k=1, 8)])
+      whole = (width - 1) / few * few
+      mask = merge(1, 0, [(whole + k <= width, k=1, few)])
       do s = 1, samples
         at = (s - 1) * width
         !GCC$ unroll 1
-        do k = 1, 8
+        do k = 1, few
           part(k) = mask(k) * x(at + whole + k)
         end do
-        do j = at, at + whole - 1, 8
+        do j = at, at + whole - 1, few
           !GCC$ unroll 1
-          do k = 1, 8
+          do k = 1, few
             part(k) = part(k) + x(j + k)
           end do
         end do
         parts(:, s) = part
       end do
-      do s = 1, samples
-        totals(s) = ((parts(1, s) + parts(2, s)) + (parts(3, s) + parts(4, s))) &
-                    + ((parts(5, s) + parts(6, s)) + (parts(7, s) + parts(8, s)))
-      end do
+      totals = sum(parts(:, :samples), dim=1)
     else
       totals = x(1:width * samples:width)
       do k = 2, width
