@@ -108,7 +108,7 @@ def _build(files: dict[str, str], folder: Path) -> Path:
     for name, text in (project() | files | {_PUBLIC: public}).items():
         (folder / name).parent.mkdir(exist_ok=True, parents=True)
         (folder / name).write_text(text, "latin-1")
-    modules = _library_modules(folder, files | {_PUBLIC: public})
+    modules = _library_modules(folder, user | {_PUBLIC: public})
     in_core = all(path.parent.name in ("src", "core") for path in modules.values())
     options = {
         "flags": json.loads(project()["flags.json"])[_native.isa].split(),

@@ -4,8 +4,8 @@ shared_includes = files(
   'block_loops.inc',
   'sum.inc',
   'sum_loops.inc',
-  'sum_direct.inc',
-  'sum_staged.inc',
+  'sum_in_registers.inc',
+  'sum_by_runs.inc',
   'formula.inc',
   'numerics.inc',
 )

@@ -11,5 +11,11 @@
 #ifdef SOFTMAX
     if (SOFTMAX) return
 #endif
+#ifdef FIRST_STAGE
+#define SUMS "sum_by_runs.inc"
+#else
+#define SUMS "sum_in_registers.inc"
+#endif
 #define LOOPS "sum_loops.inc"
 #include "formula.inc"
+#undef SUMS

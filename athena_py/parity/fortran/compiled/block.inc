@@ -10,6 +10,7 @@
 
     call set_parameters(loss, parameters)
 #define HARD .false.
+#define SUMS "sum_by_runs.inc"
     if (present(total)) then
 #include "src/pointwise/sum_loops.inc"
     else

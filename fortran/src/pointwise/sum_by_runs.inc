@@ -1,4 +1,5 @@
-      ! For sum_loops.inc. Each run of elements goes through both stages, and is added to the last.
+      ! For sum_loops.inc. Each run of elements is added to the last. The sums wait in memory, which
+      ! leaves the registers to a long formula.
       block
         integer, parameter :: q = 1024 / storage_size(1.0_wp), run = 4 * q
         integer, parameter :: span = run * merge(4, 64, wp == real32)
@@ -6,7 +7,7 @@
         real(real64) :: totals(q)
         integer(int64) :: start, finish, at, m, i
 #ifdef LEAVES_LOGARITHM
-        ! One logarithm serves a whole product. `gains` is that less 1, to keep a small loss's digits.
+        ! One logarithm serves a whole product. `gains` is that less 1, to keep small digits.
         real(wp) :: gains(run), odds
 
         gains = 0
@@ -18,16 +19,19 @@
           finish = min(start + span, int(n, int64))
           do at = start, finish - 1, run
             m = min(finish - at, int(run, int64))
+#ifdef FIRST_STAGE
             do i = 1, merge(m, 0_int64, STAGED_IF)
               staged(i) = first_stage(predicted(at + i), expected(at + i))
             end do
+#endif
             do i = 1, m
 #ifdef LEAVES_LOGARITHM
               call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
                            second, odds)
               gains(i) = gains(i) + odds * (1 + gains(i))
 #else
-              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, second)
+              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
+                           second)
 #endif
               sums(i) = sums(i) + term
               STORE(at + i)
