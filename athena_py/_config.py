@@ -1,7 +1,5 @@
 """What this installation runs."""
 
-import importlib.metadata
-
 import numpy as np
 
 from athena_py import _native
@@ -9,6 +7,8 @@ from athena_py import _native
 
 def get_config() -> dict[str, str | int]:
     """Return the version, instruction set, threads and compiler in use."""
+    import importlib.metadata  # Slow to load
+
     threads, openmp, compiler = _native.kernels.get_runtime()
     return {
         "athena_py": importlib.metadata.version("athena_py"),

@@ -78,7 +78,7 @@ def burst(call: Call, repeats: int) -> float:
 
 
 def settle() -> None:
-    """Wait for idle threads: OpenBLAS's spin for 0.1 s, and would take a core from the next call."""
+    """Wait for threads to sleep: those of OpenBLAS spin for 0.1 s, and would hold a core."""
     for _ in range(100):
         start = time.process_time()
         time.sleep(0.005)

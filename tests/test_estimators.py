@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
@@ -61,6 +62,17 @@ def test_the_classifier_is_logistic_regression(classes, loss):
     ours = LossClassifier(loss, l2=0.01).fit(X, y)
     assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-7)
     assert_array_equal(ours.predict(X), peer.predict(X))
+
+
+@pytest.mark.parametrize("y", [Y > 10, (Y > 10) * 7 - 2, (Y > 10) * 1.0, np.int32(Y > 10)])
+@pytest.mark.parametrize("model", [LossRegressor(), LossClassifier(l2=0.1)], ids=repr)
+def test_plain_arrays_fit_as_lists_do_and_drop_old_names(model, y):
+    from_lists = model.fit(pd.DataFrame({"hour": X[:, 0]}), y.tolist()).coef_
+    assert_array_equal(model.fit(X, y).coef_, from_lists)
+    assert not hasattr(model, "feature_names_in_")
+    assert_array_equal(model.predict(X), model.predict(X.tolist()))
+    with pytest.raises(ValueError, match="has 2 features"):
+        model.predict(np.c_[X, X])
 
 
 def test_the_classifier_needs_a_loss_for_classes():

@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 from athena_py import BCELoss, CCELoss, HuberLoss, LinearObjective, PointwiseLoss, PseudoHuberLoss
+from athena_py._ranks import Ranks
 from athena_py.fitting import Blocks
+from athena_py.fitting._model import HESSIAN, NO_MATRIX, Model
+
+pytestmark = pytest.mark.kernels
 
 
 class Quartic(PointwiseLoss):
@@ -81,10 +87,31 @@ def test_large_x_is_read_in_place_and_rows_of_no_weight_are_ignored(layout, shap
     params, loss = rng.normal(size=shape[1] + 1), HuberLoss(2.0)
     for weights in None, (np.arange(len(y)) % 997 != 3) * 1.0:
         value, slope = loss.value_and_gradient(X @ params[:-1] + params[-1], y, weights)
-        given = X if weights is None else np.where(weights[:, None], X, np.nan)
-        ours = LinearObjective(LAYOUTS[layout](given), y, loss, sample_weight=weights)
+        held = X if weights is None else np.where(weights[:, None], X, np.nan)
+        ours = LinearObjective(LAYOUTS[layout](held), y, loss, sample_weight=weights)
         assert ours(params) == pytest.approx(value, rel=1e-12)
         np.testing.assert_allclose(ours.gradient(params), [*slope @ X, slope.sum()], atol=1e-12)
+
+
+@given(
+    st.integers(1, 1100),
+    st.integers(1, 41),
+    st.sampled_from(["c", "fortran", "float32", "fortran32", "leading", "strided", "blocks"]),
+    st.booleans(),
+)
+def test_a_fit_sees_centred_and_scaled_rows_of_any_shape(rows, features, layout, intercept):
+    X, y, rng = data(rows, features)
+    centre, factor = rng.normal(size=features), np.exp2(rng.integers(-3, 3, features))
+    Z = np.c_[(X - centre) * factor, np.ones((rows, int(intercept)))]
+    coef, loss = rng.normal(size=Z.shape[1]), PseudoHuberLoss(2.0)
+    model = Model(LAYOUTS[layout](X), y, loss, None, intercept, Ranks())
+    model = model.replace(design=model.design.standardised(centre, factor))
+    slope, curvature = loss.gradient(Z @ coef, y), loss.hessian(Z @ coef, y)
+    np.testing.assert_allclose(model.predict(coef), Z @ coef, atol=1e-12)
+    for matrix in NO_MATRIX, HESSIAN:
+        sums = model.sums(coef, matrix)
+        np.testing.assert_allclose(sums.gradient, slope @ Z, atol=1e-12)
+    np.testing.assert_allclose(sums.matrix, (Z.T * curvature) @ Z, atol=1e-12)
 
 
 def test_python_loss_with_sum_and_penalty():

@@ -26,6 +26,11 @@ def test_float32_sums_neither_drift_nor_overflow():
     assert ap.MAELoss()(p, np.zeros_like(p)) == np.float32(3e38)
 
 
+@pytest.mark.parametrize("size", [1000, 32_000, 8_000_000])
+def test_float64_sums_do_not_drift(size):
+    assert_allclose(ap.MAELoss()(np.full(size, 0.1), np.zeros(size)), 0.1, rtol=3e-14)
+
+
 def test_log_cosh_far_and_near():
     values = ap.LogCoshLoss("none")([800, 1e-9], [0, 0])
     assert_allclose(values, [799.30685281944005, 5e-19], rtol=1e-15)

@@ -18,7 +18,7 @@
                scale => real(plan%scale, wp))
       ! Domains are checked while a piece is still in the level 1 cache, but after the formula,
       ! whose arithmetic hides the wait for memory.
-      piece = merge(2**16, 65536 / storage_size(scale), all([p_domain, y_domain] == any_real))
+      piece = merge(2**14, 65536 / storage_size(scale), all([p_domain, y_domain] == any_real))
       total = 0
       do at = start + 1, finish, piece
         n = int(min(int(piece, int64), finish - at + 1))

@@ -43,7 +43,10 @@ contains
     if (.not. design%sparse .and. design%rows > 0) then
       if (square) then
         tile_height = min(tile_height, gram_height / merge(2, 1, design%padded > 16))
-      else if (design%parts(1)%column_step <= 1) then
+      else if (design%parts(1)%column_step > 1) then
+        ! Each column is a run of its own, and its length matters more than the cache does.
+        tile_height = min(tile_height, max(64, 2**19 / design%padded))
+      else
         tile_height = min(tile_height, max(row_block, 2**14 / design%padded))
       end if
     end if
