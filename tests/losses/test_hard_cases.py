@@ -57,6 +57,17 @@ def test_deviances_near_a_perfect_fit(power):
     assert ap.TweedieLoss(power)([1e-9], [1]) == pytest.approx(5e-19, rel=tolerance, abs=0)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("edge", [1, 39.9, 40.1, 44])
+def test_gamma_is_the_same_beside_an_extreme_entry(dtype, edge):
+    z = np.tile([-edge, 0.1, edge], 3).astype(dtype)
+    y = np.exp(np.repeat([-edge, 0, edge], 3)).astype(dtype)
+    alone = ap.GammaLoss().evaluate(z, y)
+    beside = ap.GammaLoss().evaluate(np.append(z, dtype(-1000)), np.append(y, dtype(1)))
+    assert np.isfinite(alone).all()
+    assert_allclose(alone, np.array(beside)[:, :-1], rtol=4 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("loss", [ap.PoissonLoss(), ap.GammaLoss()], ids=repr)
 def test_deviances_over_the_whole_range(loss):
     y = np.array([5e-324, 1e-300, 1e-30, 0.3, 1e30, 1e300]).repeat(3)

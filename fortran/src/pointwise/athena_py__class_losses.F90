@@ -100,10 +100,10 @@ contains
   end function bce_traits
 
 #define LOSS bce
-#define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
+#define EASY_IF .not. this%from_logits .and. all_hard(expected)
 #define FIRST_STAGE decay(-abs(p))
 #define STAGED_IF own%from_logits
-#define FORMULA bce(staged, p, y, own%from_logits, hard, narrow(own%epsilon), OUTPUTS, odds=odds)
+#define FORMULA bce(staged, p, y, own%from_logits, easy, narrow(own%epsilon), OUTPUTS, odds=odds)
 #define LEAVES_LOGARITHM
 #include "procedures.inc"
 
@@ -228,10 +228,10 @@ contains
   end function focal_traits
 
 #define LOSS focal
-#define HARD_LABELS .not. this%from_logits .and. all_hard(expected)
+#define EASY_IF .not. this%from_logits .and. all_hard(expected)
 #define FIRST_STAGE decay(-abs(p))
 #define STAGED_IF own%from_logits
-#define FORMULA focal(own, staged, p, y, hard, OUTPUTS)
+#define FORMULA focal(own, staged, p, y, easy, OUTPUTS)
 #include "procedures.inc"
 
 end module athena_py__class_losses

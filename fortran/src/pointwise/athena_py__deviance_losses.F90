@@ -69,8 +69,9 @@ contains
   end function gamma_traits
 
 #define LOSS gamma
-#define FIRST_STAGE p - ln_or_0(y)
-#define FORMULA gamma_deviance(staged, OUTPUTS)
+#define EASY_IF all_moderate(predicted, expected)
+#define FIRST_STAGE p - merge(ln(y), ln_or_0(y), easy)
+#define FORMULA gamma_deviance(staged, easy, OUTPUTS)
 #include "procedures.inc"
 
   pure type(tweedie_loss_type) function new_tweedie(power) result(loss)

@@ -10,11 +10,28 @@ elemental subroutine poisson(d, y, loss, slope, curvature)
   loss = merge(curvature, loss, y == 0)
 end subroutine poisson
 
-elemental subroutine gamma_deviance(d, loss, slope, curvature)
+pure logical function all_moderate(z, y)
+  !! Whether exp(z) and y are so far from overflow and underflow that their ratio is too.
+  real(wp), intent(in) :: z(n), y(n)
+  integer, parameter :: ip = merge(int32, int64, wp == real32)
+  real(wp), parameter :: most = 40
+  integer(ip) :: signs
+  integer :: i
+
+  signs = 0
+  do i = 1, n
+    signs = ior(ior(signs, transfer(most - abs(z(i)), signs)), &
+                ior(transfer(y(i) - exp(-most), signs), transfer(exp(most) - y(i), signs)))
+  end do
+  all_moderate = signs >= 0
+end function all_moderate
+
+elemental subroutine gamma_deviance(d, moderate, loss, slope, curvature)
   real(wp), intent(in) :: d
+  logical, intent(in) :: moderate
   real(wp), intent(out) :: loss, slope, curvature
 
-  call scaled_exp(1.0_wp, -d, curvature, slope, loss)
+  call scaled_exp(1.0_wp, -d, curvature, slope, loss, moderate)
   slope = 0 - slope
 end subroutine gamma_deviance
 

@@ -133,19 +133,26 @@ elemental real(wp) function decay(x)
   decay = near_exp(at_least(x, (1 - maxexponent(x)) * log(2.0_wp)))
 end function decay
 
-elemental subroutine scaled_exp(factor, x, grown, gain, excess)
+elemental subroutine scaled_exp(factor, x, grown, gain, excess, moderate)
   !! factor times exp(x), exp(x) - 1 and exp(x) - 1 - x, free of cancellation and early overflow.
   real(wp), intent(in) :: factor, x
   real(wp), intent(out) :: grown, gain, excess
+  logical, intent(in), optional :: moderate  !! x is in the range of near_exp, and needs no guards
   real(wp), parameter :: widest = 2 * (maxexponent(x) - 3) * log(2.0_wp)
   real(wp), parameter :: rounder = 1.5_wp * 2.0_wp**(digits(x) - 1)
   real(wp) :: power, r, tail, half
+  logical :: guarded
 
-  call split_exp(clip(x, widest), power, r, tail)
-  half = (0.5_wp * power + rounder) - rounder
-  grown = ((factor * two_to(half)) * (1 + (r + tail))) * two_to(power - half)
+  guarded = .true.
+  if (present(moderate)) guarded = .not. moderate
+  call split_exp(merge(clip(x, widest), x, guarded), power, r, tail)
+  half = merge((0.5_wp * power + rounder) - rounder, power, guarded)
+  grown = (factor * two_to(half)) * (1 + (r + tail))
+  if (guarded) grown = grown * two_to(power - half)
   gain = merge(factor * (r + tail), grown - factor, power == 0)
-  excess = merge(factor * tail, merge(grown, gain - factor * x, abs(grown) > huge(x)), power == 0)
+  excess = gain - factor * x
+  if (guarded) excess = merge(grown, excess, abs(grown) > huge(x))
+  excess = merge(factor * tail, excess, power == 0)
 end subroutine scaled_exp
 
 elemental real(wp) function grow(x)

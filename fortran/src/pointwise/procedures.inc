@@ -6,7 +6,7 @@
   !   FIRST_STAGE    a function of p and y that FORMULA gets as `staged`. Two short loops run up
   !                  to twice as fast as one whose operations all wait for each other.
   !   STAGED_IF      when FORMULA needs that; by default, always
-  !   HARD_LABELS    whether FORMULA's `hard` is true for this block
+  !   EASY_IF        whether a block allows a shorter formula; FORMULA then gets `easy` as true
   !   LEAVES_LOGARITHM  if FORMULA, given `odds`, leaves log1p(odds) out of its loss
   !   SOFTMAX        whether to use softmax.inc instead
 
@@ -51,4 +51,4 @@
 #undef STAGED_IF
 #undef LOSS
 #undef FORMULA
-#undef HARD_LABELS
+#undef EASY_IF

@@ -21,16 +21,16 @@
             m = min(finish - at, int(run, int64))
 #ifdef FIRST_STAGE
             do i = 1, merge(m, 0_int64, STAGED_IF)
-              staged(i) = first_stage(predicted(at + i), expected(at + i))
+              staged(i) = first_stage(predicted(at + i), expected(at + i), EASY)
             end do
 #endif
             do i = 1, m
 #ifdef LEAVES_LOGARITHM
-              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
+              call formula(predicted(at + i), expected(at + i), staged(i), EASY, term, first, &
                            second, odds)
               gains(i) = gains(i) + odds * (1 + gains(i))
 #else
-              call formula(predicted(at + i), expected(at + i), staged(i), HARD, term, first, &
+              call formula(predicted(at + i), expected(at + i), staged(i), EASY, term, first, &
                            second)
 #endif
               sums(i) = sums(i) + term

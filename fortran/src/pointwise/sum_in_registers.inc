@@ -13,7 +13,7 @@
             !GCC$ unroll 8
             do j = 1, 8
               k = at + (j - 1) * lanes + i
-              call formula(predicted(k), expected(k), 0.0_wp, HARD, t(j), first, second)
+              call formula(predicted(k), expected(k), 0.0_wp, EASY, t(j), first, second)
               STORE(k)
             end do
             totals(i) = totals(i) + (((t(1) + t(2)) + (t(3) + t(4))) &
@@ -23,7 +23,7 @@
         total = sum(totals(:lanes / 2) + totals(lanes / 2 + 1:))
         !$omp simd reduction(+:total) private(term, first, second)
         do k = whole + 1, n
-          call formula(predicted(k), expected(k), 0.0_wp, HARD, term, first, second)
+          call formula(predicted(k), expected(k), 0.0_wp, EASY, term, first, second)
           total = total + term
           STORE(k)
         end do

@@ -9,21 +9,21 @@
     integer :: i
 
     call set_parameters(loss, parameters)
-#define HARD .false.
+#define EASY .false.
 #define SUMS "sum_by_runs.inc"
     if (present(total)) then
 #include "src/pointwise/sum_loops.inc"
     else
 #include "src/pointwise/block_loops.inc"
     end if
-#undef HARD
+#undef EASY
 
   contains
 
-    subroutine formula(p, y, staged, hard, term, first, second)
+    subroutine formula(p, y, staged, easy, term, first, second)
       !! Inlined for one element, `evaluate` is a scalar formula, whatever its style.
       real(wp), value :: p, y, staged
-      logical, value :: hard
+      logical, value :: easy
       real(wp), intent(out) :: term, first, second
       real(real64), dimension(1) :: ps, ys, terms, firsts, seconds
 
