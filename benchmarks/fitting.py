@@ -192,7 +192,8 @@ def rows():
         ("Logistic, l2", "bce", (120, 900), logistic(120, 0.01, "lbfgs"), 1, {"l2": 0.01}),
         ("Ridge", "mse", (5_000, 400), solvers(ridge, ("auto", "lsqr"), alpha=1), 1, {"l2": 4e-4}),
     ]
-    for shape, l2 in ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4):
+    margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
+    for shape, l2 in margins:
         machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)
         cases.append(("Hinge, l2", "hinge", shape, {"LinearSVC": machine}, 1, {"l2": l2}))
     for name, loss, shape, peers, target, options in cases:
