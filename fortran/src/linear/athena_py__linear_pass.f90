@@ -58,7 +58,7 @@ contains
     totals = 0
     work = design%entries * pass%outputs
     if (is_square(pass)) work = work * (1 + work / max(1_int64, 16 * design%rows))
-    ! Each group clears and adds its own totals, so beyond a few it must have far more work than that.
+    ! Each group clears and adds its own totals, so it must have far more work than that.
     groups = work / (16 * size(totals, kind=int64))
     groups = group_count(design, min(work / min_group_work, groups, max(4_int64, groups / 8)))
     if (groups == 1) then

@@ -2,15 +2,15 @@ module athena_py__row_algebra
   !! Products with a tile of rows, dense or sparse. Vectors over rows are padded as the tile is.
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_null_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
-  use athena_py__design, only: column_block, design_type, lanes, misalignment, row_block, tile_type
+  use athena_py__design, only: design_type, lanes, row_block, tile_type
+  use athena_py__gram, only: dense_gram
   use athena_py__sums, only: sum_of => total
   use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
   public :: multiply, add_rows, add_squares, add_gram, clear_row
 
-  integer, parameter, public :: max_height = 1024, gram_height = 256
-  integer, parameter :: panel = 2 * column_block
+  integer, parameter, public :: max_height = 1024
 
 contains
 
@@ -20,31 +20,20 @@ contains
     real(real64), intent(in) :: coef(design%padded)
     real(real64), intent(out) :: predictor(tile%rows)
     real(real64) :: sums(lanes, max_height)
-    real(real32), pointer, contiguous :: narrow(:)
-    real(real64), pointer, contiguous :: wide(:)
 
     if (design%sparse) then
       call sparse_multiply(tile%rows, tile%starts, tile%columns, tile%values, coef, predictor)
     else if (tile%borrowed%bytes == 0) then
-      call multiply64(tile%z, size(tile%z, 1, int64), quarter(tile), whole_lanes(design), coef, sums)
+      call multiply64(tile%z, size(tile%z, 1, int64), quarter(tile), whole_lanes(design), coef, &
+                      sums)
       predictor = sum(sums(:, :tile%rows), dim=1)
-      return
+      return  ! A copied tile holds the intercept's column
     else if (design%by_columns) then
       if (tile%borrowed%bytes == 4) call multiply_columns32(design, tile, coef, predictor)
       if (tile%borrowed%bytes == 8) call multiply_columns64(design, tile, coef, predictor)
     else
-      call point_at(design, tile, narrow, wide)
-      associate (step => tile%borrowed%row_step, width => int(design%features, int64))
-        if (design%plain .and. tile%borrowed%bytes == 4) then
-          call multiply32(narrow, step, quarter(tile), width, coef, sums)
-        else if (design%plain) then
-          call multiply64(wide, step, quarter(tile), width, coef, sums)
-        else if (tile%borrowed%bytes == 4) then
-          call multiply32(narrow, step, quarter(tile), width, coef, sums, design%centre, design%factor)
-        else
-          call multiply64(wide, step, quarter(tile), width, coef, sums, design%centre, design%factor)
-        end if
-      end associate
+      if (tile%borrowed%bytes == 4) call multiply_borrowed32(design, tile, coef, sums)
+      if (tile%borrowed%bytes == 8) call multiply_borrowed64(design, tile, coef, sums)
       predictor = sum(sums(:, :tile%rows), dim=1)
     end if
     if (design%intercept) predictor = predictor + coef(design%width)
@@ -56,8 +45,6 @@ contains
     type(tile_type), intent(in) :: tile
     real(real64), intent(in) :: weights(max_height)
     real(real64), intent(inout) :: total(design%padded)
-    real(real32), pointer, contiguous :: narrow(:)
-    real(real64), pointer, contiguous :: wide(:)
 
     if (design%sparse) then
       call sparse_add(tile%rows, tile%starts, tile%columns, tile%values, weights, .false., total)
@@ -68,18 +55,8 @@ contains
       if (tile%borrowed%bytes == 4) call add_columns32(design, tile, weights, total)
       if (tile%borrowed%bytes == 8) call add_columns64(design, tile, weights, total)
     else
-      call point_at(design, tile, narrow, wide)
-      associate (step => tile%borrowed%row_step, width => int(design%features, int64))
-        if (design%plain .and. tile%borrowed%bytes == 4) then
-          call add32(narrow, step, quarter(tile), width, weights, total)
-        else if (design%plain) then
-          call add64(wide, step, quarter(tile), width, weights, total)
-        else if (tile%borrowed%bytes == 4) then
-          call add32(narrow, step, quarter(tile), width, weights, total, design%centre, design%factor)
-        else
-          call add64(wide, step, quarter(tile), width, weights, total, design%centre, design%factor)
-        end if
-      end associate
+      if (tile%borrowed%bytes == 4) call add_borrowed32(design, tile, weights, total)
+      if (tile%borrowed%bytes == 8) call add_borrowed64(design, tile, weights, total)
     end if
     if (design%intercept) total(design%width) = total(design%width) + sum_of(tile%rows, weights)
   end subroutine add_rows
@@ -169,19 +146,6 @@ contains
     whole_lanes = design%width + modulo(-design%width, lanes)
   end function whole_lanes
 
-  subroutine point_at(design, tile, narrow, wide)
-    !! The borrowed rows' entries, as either precision.
-    type(design_type), intent(in) :: design
-    type(tile_type), intent(in) :: tile
-    real(real32), intent(out), pointer, contiguous :: narrow(:)
-    real(real64), intent(out), pointer, contiguous :: wide(:)
-
-    associate (first => transfer(tile%borrowed%address, c_null_ptr))
-      call c_f_pointer(first, narrow, [(tile%rows - 1) * tile%borrowed%row_step + design%features])
-      call c_f_pointer(first, wide, shape(narrow, int64))
-    end associate
-  end subroutine point_at
-
 #define BITS 32
 #include "dense_rows.inc"
 #include "dense_columns.inc"
@@ -190,106 +154,6 @@ contains
 #include "dense_rows.inc"
 #include "dense_columns.inc"
 #undef BITS
-
-  subroutine dense_gram(padded, width, height, z, rows, kept, weights, gram)
-    !! A weighted panel of columns waits in the level 1 cache while the others go by.
-    integer, intent(in) :: padded, width, height, rows, kept(rows)
-    real(real64), intent(in) :: z(padded * height), weights(rows)
-    real(real64), intent(inout) :: gram(padded, padded)
-    real(real64) :: room(panel * gram_height + 8)
-    integer(int64) :: starts(gram_height)
-
-    starts(:rows) = (kept - 1) * padded
-    call by_panels(room(misalignment(room) + 1:))
-
-  contains
-
-    subroutine by_panels(weighted)
-      real(real64), intent(out) :: weighted(column_block, rows, 0:panel / column_block - 1)
-      integer(int64) :: first, last, a, b, i, k
-
-      do first = 0, width - 1, panel
-        last = min(first + panel, int(width, int64)) - 1
-        do a = first, last, column_block
-          do i = 1, rows
-            !GCC$ ivdep
-            !GCC$ unroll 1
-            do k = 1, column_block
-              weighted(k, i, (a - first) / column_block) = weights(i) * z(starts(i) + a + k)
-            end do
-          end do
-        end do
-        do b = 0, last, lanes
-          do a = max(first, b - mod(b, int(column_block, int64))), last, column_block
-            call add_product(rows, weighted(:, :, (a - first) / column_block), z(b + 1:), starts, &
-                             int(padded, int64), gram(a + 1, b + 1))
-          end do
-        end do
-      end do
-    end subroutine by_panels
-
-  end subroutine dense_gram
-
-  subroutine add_product(n, left, right, starts, stride, total)
-    !! Adds a block of 8 by `lanes`, whose eight vectors of sums stay in registers.
-    integer, value :: n
-    integer(int64), value :: stride
-    integer(int64), intent(in) :: starts(n)  !! Of each row of `right`
-    real(real64), intent(in) :: left(8, n)
-    real(real64), intent(in), contiguous :: right(:)
-    real(real64), intent(inout) :: total(stride * (lanes - 1) + 8)
-    integer :: v
-    integer, parameter :: down(8) = [(mod(v * lanes, 8), v=0, 7)]
-    integer, parameter :: across(8) = [((v * lanes - mod(v * lanes, 8)) / 8, v=0, 7)]
-    real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
-    integer(int64) :: at, i, k
-
-    s1 = 0
-    s2 = 0
-    s3 = 0
-    s4 = 0
-    s5 = 0
-    s6 = 0
-    s7 = 0
-    s8 = 0
-    !GCC$ unroll 1
-    do i = 1, n
-      at = starts(i) + 1
-      !GCC$ unroll 1
-      do k = 1, lanes
-        s1(k) = s1(k) + left(k + down(1), i) * right(at + across(1))
-        s2(k) = s2(k) + left(k + down(2), i) * right(at + across(2))
-        s3(k) = s3(k) + left(k + down(3), i) * right(at + across(3))
-        s4(k) = s4(k) + left(k + down(4), i) * right(at + across(4))
-        s5(k) = s5(k) + left(k + down(5), i) * right(at + across(5))
-        s6(k) = s6(k) + left(k + down(6), i) * right(at + across(6))
-        s7(k) = s7(k) + left(k + down(7), i) * right(at + across(7))
-        s8(k) = s8(k) + left(k + down(8), i) * right(at + across(8))
-      end do
-    end do
-    !GCC$ ivdep
-    !GCC$ unroll 1
-    do k = 1, lanes
-      call keep(1, s1(k))
-      call keep(2, s2(k))
-      call keep(3, s3(k))
-      call keep(4, s4(k))
-      call keep(5, s5(k))
-      call keep(6, s6(k))
-      call keep(7, s7(k))
-      call keep(8, s8(k))
-    end do
-
-  contains
-
-    subroutine keep(v, part)
-      integer, value :: v
-      real(real64), value :: part
-
-      total(k + down(v) + stride * across(v)) = total(k + down(v) + stride * across(v)) + part
-    end subroutine keep
-
-  end subroutine add_product
 
   subroutine sparse_multiply(rows, starts, columns, values, coef, predictor)
     integer, intent(in) :: rows

@@ -2,7 +2,8 @@ module athena_py__tiling
   !! How a design's rows are cut into groups for threads, and those into tiles: by its shape alone.
   use, intrinsic :: iso_fortran_env, only: int64
   use athena_py__design, only: design_type, row_block
-  use athena_py__row_algebra, only: gram_height, max_height
+  use athena_py__gram, only: gram_height
+  use athena_py__row_algebra, only: max_height
   implicit none (type, external)
   private
   public :: group_count, rows_in, tile_height

@@ -2,6 +2,45 @@
   ! memory serves four streams faster than one. A row's last vector overlaps the one before, so that
   ! nothing beyond its `width` entries is read. Without `centre` and `factor`, rows are as they lie.
 
+  subroutine multiply_borrowed/**/BITS(design, tile, coef, sums)
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
+    real(real64), intent(in) :: coef(design%features)
+    real(real64), intent(out) :: sums(lanes, tile%rows)
+    real(real/**/BITS), pointer, contiguous :: x(:)
+
+    associate (step => tile%borrowed%row_step, width => int(design%features, int64))
+      call c_f_pointer(transfer(tile%borrowed%address, c_null_ptr), x, &
+                       [(tile%rows - 1) * step + width])
+      ! Two calls give two loops, one of which has less to do.
+      if (design%plain) then
+        call multiply/**/BITS(x, step, quarter(tile), width, coef, sums)
+      else
+        call multiply/**/BITS(x, step, quarter(tile), width, coef, sums, design%centre, &
+                              design%factor)
+      end if
+    end associate
+  end subroutine multiply_borrowed/**/BITS
+
+  subroutine add_borrowed/**/BITS(design, tile, weights, total)
+    type(design_type), intent(in) :: design
+    type(tile_type), intent(in) :: tile
+    real(real64), intent(in) :: weights(tile%rows)
+    real(real64), intent(inout) :: total(design%features)
+    real(real/**/BITS), pointer, contiguous :: x(:)
+
+    associate (step => tile%borrowed%row_step, width => int(design%features, int64))
+      call c_f_pointer(transfer(tile%borrowed%address, c_null_ptr), x, &
+                       [(tile%rows - 1) * step + width])
+      if (design%plain) then
+        call add/**/BITS(x, step, quarter(tile), width, weights, total)
+      else
+        call add/**/BITS(x, step, quarter(tile), width, weights, total, design%centre, &
+                         design%factor)
+      end if
+    end associate
+  end subroutine add_borrowed/**/BITS
+
   subroutine multiply/**/BITS(x, step, quarter, width, coef, sums, centre, factor)
     integer, parameter :: span = vector_bits / BITS
     integer(int64), value :: step, quarter, width

@@ -1,6 +1,8 @@
 sources += files(
+  'athena_py__block_product.f90',
   'athena_py__dual_ascent.f90',
   'athena_py__gauss_newton.f90',
+  'athena_py__gram.f90',
   'athena_py__interior.f90',
   'athena_py__linear_pass.f90',
   'athena_py__predict.f90',
