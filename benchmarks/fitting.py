@@ -20,10 +20,13 @@ TALL = (200_000, 50)
 
 
 @cache
-def design(rows, features, density=None):
+def design(rows, features, density=None, factors=None):
     """Correlated features, or sparse ones that are as unevenly common as words."""
     rng = np.random.default_rng(0)
-    if density is None:
+    if factors:
+        X = rng.standard_normal((rows, factors)) @ rng.standard_normal((factors, features))
+        X += 0.1 * rng.standard_normal(X.shape)
+    elif density is None:
         X = rng.standard_normal((rows, features)) + rng.standard_normal((rows, 1))
     else:
         entries = int(rows * features * density)
@@ -44,7 +47,8 @@ def data(loss, *shape):
 
 
 def label(name, shape):
-    return f"{name}, {'sparse ' * (len(shape) > 2)}{shape[0]:,} x {shape[1]:,}"
+    kind = {2: "", 3: "sparse ", 4: "nearly collinear "}[len(shape)]
+    return f"{name}, {kind}{shape[0]:,} x {shape[1]:,}"
 
 
 def estimator(make, **settings):
@@ -192,6 +196,11 @@ def rows():
         ("Logistic, l2", "bce", (120, 900), logistic(120, 0.01, "lbfgs"), 1, {"l2": 0.01}),
         ("Ridge", "mse", (5_000, 400), solvers(ridge, ("auto", "lsqr"), alpha=1), 1, {"l2": 4e-4}),
     ]
+    for shape in (1_500, 1_500, None, 40), (300, 4_000, None, 40):
+        ridges = solvers(ridge, ("auto", "lsqr"), alpha=shape[0] * 1e-3 / 2)
+        logistics = logistic(shape[0], 1e-3, "lbfgs", "newton-cg")
+        cases.append(("Ridge", "mse", shape, ridges, 1, {"l2": 1e-3}))
+        cases.append(("Logistic, l2", "bce", shape, logistics, 1, {"l2": 1e-3}))
     margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
     for shape, l2 in margins:
         machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)

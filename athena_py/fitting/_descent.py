@@ -7,6 +7,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
+from athena_py.fitting._full_metric import FullMetric
 from athena_py.fitting._metric import (
     EPSILON,
     Cholesky,
@@ -62,6 +63,7 @@ class Descent:
         self.memory: Memory | None = None
         self.may_sample = False
         self.most_steps = _NEWTON_STEPS if dense else _STEPS_WITHOUT_HESSIAN
+        self._full = None if dense else FullMetric(problem, gram[1])
         self._quadratic = problem.quadratic and not self.dense and problem.lasso is None
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
@@ -95,6 +97,10 @@ class Descent:
             size = self.last_step * max(point.curvature, self.curvature)
             size /= math.sqrt(point.squared_slope) or 1e-300
             length, small = 1.0, size <= tolerance or decrement <= rounding**2
+            if small and final and not (fresh or self.dense):
+                # A fresh metric must agree, and forgets all that was learnt; so ask this one first.
+                bare = self._bare_decrement(point)
+                small = bare * size**2 <= decrement * tolerance**2 or bare <= rounding**2
             small = small or (
                 fresh and self.exact is not None and size <= _EXACT and size < previous / 8
             )
@@ -163,8 +169,8 @@ class Descent:
 
     def _wants_hessian(self, age: int, rate: float, finishing: bool) -> bool:
         """Only a fresh one can confirm convergence. Otherwise it must pay for itself."""
-        if not self.dense:
-            return age % 500 == 0
+        if self._full:
+            return self._full.is_due() or (age % 500 == 0 and not self._quadratic)
         slow = rate > 0.3 and age > max(1, self._size / 64)
         return self._eager or self._blend > 0 or finishing or slow
 
@@ -201,8 +207,9 @@ class Descent:
             self.memory = Memory(self.exact)
             return point
         self.exact = None
-        if not self.dense:
-            metric = self.problem.diagonal_metric(point.matrix, self._floor())
+        if self._full:
+            diagonal = self.problem.diagonal_metric(point.matrix, self._floor())
+            metric = self._full.best(point.coef, self._scale, self._blend, diagonal)
             self.memory = Memory(metric, min(max(_REMEMBERED // self._size, 8), 60))
             return point
         while (factor := cholesky(point.matrix, 1e-13)) is None and self._damp(30):
@@ -225,6 +232,11 @@ class Descent:
         if lasso is not None:
             step[(point.coef == 0) & (lasso > 0) & (step * gradient >= 0)] = 0
         return step, abs(kernels.inner(gradient, step))
+
+    def _bare_decrement(self, point: Point) -> float:
+        assert self.memory
+        gradient = self.problem.least_gradient(point)
+        return abs(float(kernels.inner(gradient, self.memory.metric.solve(gradient))))
 
     def _move(self, point: Point, step: Array, length: float) -> Array:
         coef = point.coef + (step if length == 1 else length * step)

@@ -31,8 +31,7 @@ class DualAscent(Interior):
         model, kinks, ridge = self.problem.model, self.kinks, self.problem.ridge
         design, features = model.design, model.design.features
         assert ridge is not None
-        weights = 1.0 if model.weights is None else model.weights.astype(np.float64)
-        shares = model.weight_factor * weights
+        shares = model.shares(slice(None))
         state = np.zeros((design.rows, 4))
         kink, least, most, slopes = state.T
         kink[:] = kinks.at[0] + (model.targets() if model.residual else 0)

@@ -1,6 +1,7 @@
 """Curvature, as the means to turn a gradient into a step."""
 
 from collections import deque
+from typing import Protocol
 
 import numpy as np
 
@@ -15,8 +16,16 @@ _WITHOUT_BLAS, _OWN_PRODUCTS = 700, range(65, 512)
 _LASSO_ROUNDS, _LASSO_SWEEPS = 200, 30
 
 
+class Metric(Protocol):
+    """A positive definite matrix. `sizes` are the roots of its diagonal."""
+
+    sizes: Array
+
+    def solve(self, right: Array) -> Array: ...
+
+
 class Cholesky:
-    """A factorised positive definite matrix. `sizes` are the roots of its diagonal."""
+    """A metric that is factorised."""
 
     def __init__(self, lower: Array, sizes: Array) -> None:
         self._lower, self.sizes = lower, sizes
@@ -94,9 +103,9 @@ class Diagonal:
 class Memory:
     """L-BFGS: corrects a metric by how the gradient changed along the last few steps."""
 
-    def __init__(self, metric: Cholesky | Diagonal, length: int = 12) -> None:
+    def __init__(self, metric: Metric, length: int = 12) -> None:
         self.metric = metric
-        self._factors: deque[float] = deque(maxlen=1 if isinstance(metric, Cholesky) else 10)
+        self._factors: deque[float] = deque(maxlen=10 if isinstance(metric, Diagonal) else 1)
         self._length, self._learnt = length, 0
 
     def learn(self, step: Array, change: Array) -> None:

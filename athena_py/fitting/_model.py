@@ -136,6 +136,15 @@ class Model:
         """Which rows count, as a mask for NumPy's `where`."""
         return True if self.weights is None else self.weights > 0
 
+    def used_rows(self) -> Array:
+        return np.arange(self.design.rows) if self.weights is None else np.flatnonzero(self.weights)
+
+    def shares(self, rows: Array | slice) -> Array | float:
+        """These rows' parts of the total weight."""
+        weights = 1.0 if self.weights is None else self.weights[rows].astype(np.float64)
+        shares: Array | float = self.weight_factor * weights
+        return shares
+
     def targets(self) -> Array:
         """y in float64, less its shift. Rows of weight zero hold a value that any loss accepts."""
         y = self.y.astype(np.float64) - self.shift

@@ -8,12 +8,10 @@ import numpy as np
 from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._descent import SEPARATED
+from athena_py.fitting._full_metric import products_of_rows
 from athena_py.fitting._interior import Interior
 from athena_py.fitting._metric import EPSILON, cholesky, forced_cholesky
 from athena_py.fitting._model import MAX_HESSIAN, Model
-
-#: Entries of X that are multiplied at a time.
-_PANEL = 1 << 20
 
 
 def is_wide(model: Model) -> bool:
@@ -35,29 +33,12 @@ class RowSpaceInterior(Interior):
 
     @cached_property
     def _used(self) -> Array:
-        model = self.problem.model
-        return np.arange(model.count) if model.weights is None else np.flatnonzero(model.weights)
+        return self.problem.model.used_rows()
 
     @cached_property
     def _products(self) -> Array:
-        """Of each two rows, over the penalty."""
-        design, ridge, used = self.problem.model.design, self.problem.ridge, self._used
-        assert ridge is not None
-        roots = ridge[: design.features] ** -0.5 * design.factor
-        if design.sparse:
-            rows = design.parts[0][used].astype(np.float64)
-            rows.data = (rows.data - design.centre[rows.indices]) * roots[rows.indices]
-            return np.asarray((rows @ rows.T).toarray())
-        products = np.zeros((len(used), len(used)))
-        panels = 1 + len(used) * design.features // max(_PANEL, products.size)
-        for features in np.array_split(np.arange(design.features), panels):
-            rows = np.empty((len(used), len(features)))
-            for start, block in design.subset(features).blocks():
-                own = slice(*used.searchsorted([start, start + len(block)]))
-                np.subtract(block[used[own] - start], design.centre[features], out=rows[own])
-            rows *= roots[features]
-            products += rows @ rows.T
-        return products
+        assert self.problem.ridge is not None
+        return products_of_rows(self.problem.model.design, self.problem.ridge, self._used)
 
     def _step(
         self,
@@ -69,8 +50,7 @@ class RowSpaceInterior(Interior):
     ) -> tuple[Array, Array]:
         model, ridge, used = self.problem.model, self.problem.ridge, self._used
         assert ridge is not None
-        weights = 1.0 if model.weights is None else model.weights[used].astype(np.float64)
-        shares, slopes = model.weight_factor * weights, self.rows.slopes()
+        shares, slopes = model.shares(used), self.rows.slopes()
         aimed, curvature = self.rows.linearise(target, change)
         curvature = np.maximum(curvature[used], 1e-290 / np.maximum(shares, 1e-290))
         if fresh:

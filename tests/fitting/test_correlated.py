@@ -1,0 +1,69 @@
+"""Many features that nearly repeat each other, on which plain L-BFGS crawls."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+from athena_py import HuberLoss, LinearObjective, fit_linear, get_loss
+
+L2 = 1e-3
+
+
+def data(name, rows, features):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 20)) @ rng.normal(size=(20, features))
+    X += 0.1 * rng.normal(size=X.shape)
+    y = X[:, 0] / 4 + rng.standard_t(3, rows)
+    return X, {"bce": (y > 0) * 1.0, "cce": np.digitize(y, [-1, 1])}.get(name, y), rng
+
+
+def assert_optimal(fit, X, y, intercept=True, **options):
+    """A Newton step from the answer, which is its error, must be negligible."""
+    objective = LinearObjective(X, y, fit.loss, intercept, l2=L2, **options)
+    params = np.c_[np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept)]
+    params = params[:, : X.shape[1] + intercept].ravel()
+    hessian = objective.hess(params) + 1e-12 * np.eye(objective.size)
+    gradient = objective.gradient(params)
+    assert fit.converged
+    assert gradient @ np.linalg.solve(hessian, gradient) < 1e-9 * fit.objective
+
+
+@pytest.mark.parametrize("name", ["mse", "huber", "bce"])
+@pytest.mark.parametrize("shape", [(150, 900), (700, 520)], ids=str)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_dense_fits_take_few_steps(name, shape, intercept):
+    X, y, rng = data(name, *shape)
+    weights = rng.integers(0, 4, len(y)) / 3
+    X += 100 * intercept
+    X[weights == 0] = np.nan
+    fit = fit_linear(X, y, name, l2=L2, intercept=intercept, sample_weight=weights)
+    assert_optimal(fit, X, y, intercept, sample_weight=weights)
+    assert fit.n_iter < 250
+
+
+def test_multinomial():
+    X, y, _ = data("cce", 400, 200)
+    fit = fit_linear(X, y, "cce", l2=L2)
+    assert_optimal(fit, X, y)
+    assert fit.n_iter < 250
+
+
+@pytest.mark.parametrize("name", ["mse", "bce"])
+def test_sparse_fits_keep_what_they_have_learnt(name):
+    X, y, _ = data(name, 100, 1500)
+    fit = fit_linear(scipy.sparse.csr_array(X), y, name, l2=L2)
+    assert_optimal(fit, X, y)
+    assert fit.n_iter < 1000
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [(HuberLoss(1.345), {"scale": "mad"}), (get_loss("cauchy"), {}), ("mse", {"solver": "cg"})],
+)
+def test_other_routes_agree_with_newtons_method(monkeypatch, loss, options):
+    X, y, _ = data("mse", 1200, 510)
+    fit = fit_linear(X, y, loss, l2=0.1, **options)
+    monkeypatch.setattr("athena_py.fitting._route._NEWTON_PENALISED", 1000)
+    newton = fit_linear(X, y, loss, l2=0.1, scale=options.get("scale"))
+    assert_allclose(fit.predict(X), newton.predict(X), atol=1e-4)
