@@ -201,6 +201,8 @@ def rows():
         logistics = logistic(shape[0], 1e-3, "lbfgs", "newton-cg")
         cases.append(("Ridge", "mse", shape, ridges, 1, {"l2": 1e-3}))
         cases.append(("Logistic, l2", "bce", shape, logistics, 1, {"l2": 1e-3}))
+        descent = {"scikit-learn": estimator(lasso, alpha=1e-2 / 2)}
+        cases.append(("Lasso", "mse", shape, descent, 1, {"l1": 1e-2}))
     margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
     for shape, l2 in margins:
         machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)

@@ -28,22 +28,22 @@ class Cholesky:
     """A metric that is factorised."""
 
     def __init__(self, lower: Array, sizes: Array) -> None:
-        self._lower, self.sizes = lower, sizes
+        self.lower, self.sizes = lower, sizes
 
     def solve(self, right: Array) -> Array:
         solution = right.copy()
-        kernels.cholesky_solve(self._lower, solution)
+        kernels.cholesky_solve(self.lower, solution)
         return solution
 
     def inverse_root(self) -> Array:
         """The inverse of the lower factor."""
-        inverse: Array = np.empty_like(self._lower)
+        inverse: Array = np.empty_like(self.lower)
         if len(inverse) <= _WITHOUT_BLAS:
-            kernels.cholesky_invert(self._lower, inverse)
+            kernels.cholesky_invert(self.lower, inverse)
         else:
             from scipy.linalg import lapack
 
-            inverse = lapack.dtrtri(self._lower, lower=True)[0]
+            inverse = lapack.dtrtri(self.lower, lower=True)[0]
         return inverse
 
 
@@ -139,23 +139,12 @@ def lasso_step(hessian: Array, gradient: Array, coef: Array, lasso: Array) -> Ar
     moved, slope = coef.copy(), gradient.copy()
     for _ in range(_LASSO_ROUNDS):
         kernels.lasso_sweeps(hessian, lasso, _LASSO_SWEEPS, moved, slope)
-        for _ in range(_LASSO_SWEEPS):
-            support = np.flatnonzero((moved != 0) | (lasso == 0))
-            if not len(support):
-                break
-            block, signs = hessian[np.ix_(support, support)], np.sign(moved[support])
+        if len(support := np.flatnonzero((moved != 0) | (lasso == 0))):
+            block, kept, limits = hessian[np.ix_(support, support)], moved[support], lasso[support]
             factor = cholesky(block, 1e-13) or forced_cholesky(block, block.diagonal())
-            step = -factor.solve(slope[support] + lasso[support] * signs)
-            crossing = (signs * (moved[support] + step) < 0) & (lasso[support] > 0)
-            lengths = -moved[support][crossing] / step[crossing]
-            moved[support] += lengths.min(initial=1) * step
-            if len(lengths):
-                moved[support[crossing][lengths.argmin()]] = 0
+            kernels.lasso_face(factor.lower, limits, kept, slope[support] + limits * np.sign(kept))
+            moved[support] = kept
             slope = gradient + np.einsum("ij,j", hessian, moved - coef)
-            if not len(lengths):
-                break
-        else:
-            continue
         if not ((moved == 0) & (np.abs(slope) > lasso * (1 + 1e-11)) & (lasso > 0)).any():
             break
     return moved - coef

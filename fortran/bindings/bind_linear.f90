@@ -87,6 +87,17 @@ subroutine lasso_sweeps(n, hessian, l1, sweeps, coef, gradient)
   call descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
 end subroutine lasso_sweeps
 
+subroutine lasso_face(n, lower, l1, coef, gradient)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__step_algebra, only: descend_face
+  implicit none (type, external)
+  integer, intent(in) :: n
+  real(real64), intent(in) :: l1(n)
+  real(real64), intent(inout) :: lower(n, n), coef(n), gradient(n)
+
+  call descend_face(n, lower, l1, coef, gradient)
+end subroutine lasso_face
+
 subroutine inner(n, a, b, product)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__sums, only: inner_product

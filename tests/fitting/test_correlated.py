@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from athena_py import HuberLoss, LinearObjective, fit_linear, get_loss
@@ -67,3 +69,14 @@ def test_other_routes_agree_with_newtons_method(monkeypatch, loss, options):
     monkeypatch.setattr("athena_py.fitting._route._NEWTON_PENALISED", 1000)
     newton = fit_linear(X, y, loss, l2=0.1, scale=options.get("scale"))
     assert_allclose(fit.predict(X), newton.predict(X), atol=1e-4)
+
+
+@given(st.integers(5, 60), st.integers(2, 120), st.sampled_from([1e-4, 1e-2, 1]), st.booleans())
+def test_lasso_meets_its_optimality_conditions(rows, features, l1, twins):
+    X, y, _ = data("mse", rows, features)
+    X = np.c_[X, X[:, :5], -X[:, :2]] if twins else X
+    fit = fit_linear(X, y, "mse", l1=l1)
+    pull = 2 * (y - fit.predict(X)) @ X / rows / l1
+    assert fit.converged
+    assert np.abs(pull).max() < 1 + 1e-5
+    assert_allclose(pull[fit.coef != 0], np.sign(fit.coef[fit.coef != 0]), atol=1e-5)
