@@ -72,6 +72,11 @@ class Descent:
         self.exact: Cholesky | None = None
         self.last_step = 0.0
 
+    @property
+    def gave_way(self) -> bool:
+        """Whether it stopped where Newton's method would do better."""
+        return self._full is not None and self._full.gave_way
+
     def run(
         self,
         coef: Array,
@@ -91,6 +96,8 @@ class Descent:
             if fresh := point.matrix.size > 0:
                 point, age = self._factorise(point), 0
             self.point = point
+            if self.gave_way:
+                break
             step, decrement = self._step(point)
             self.last_step = math.sqrt(decrement / max(point.curvature, self.curvature))
             rounding = self._rounding(point)

@@ -27,6 +27,8 @@ class FullMetric:
     #: The steps until it is next formed, and from then until the time after.
     _wait = _again = math.inf
     _metric: Metric | None = None
+    #: Whether it could not be formed, for a problem that Newton's method can take and recondition.
+    gave_way = False
 
     def __init__(self, problem: Problem, means: Array) -> None:
         self.problem, self._means, model = problem, means, problem.model
@@ -52,6 +54,7 @@ class FullMetric:
             with np.errstate(all="ignore"):  # Products of rows overflow long before the rows do
                 self._metric = self._form(coef, scale, blend, diagonal.sizes)
             self._wait = self._again if self._metric else 4 * self._first
+            self.gave_way = not self._metric and len(coef) <= _LARGEST
         return self._metric or diagonal
 
     def _form(self, coef: Array, scale: float, blend: float, sizes: Array) -> Metric | None:

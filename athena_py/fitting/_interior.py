@@ -94,7 +94,7 @@ class _Terms:
         `change`, the predictor's along the step towards no barrier, gives a second-order term.
         """
         slope, curvature = np.empty(self.shape[1]), np.empty(self.shape[1])
-        corrected = change is not None
+        corrected = change is not None  # If not, the kernel reads no change
         kernels.interior_system(
             *self.shape, self._flat, change if corrected else slope, corrected, target, slope,
             curvature,
@@ -152,7 +152,7 @@ class Interior:
             lowest, highest = _ends(model, model.targets(), model.has_weight())
             unbounded = lowest == highest
         # The barrier alone would drive a separable hinge fit off to infinity.
-        leash = 1e-6 / self._unit**2 * np.minimum(self._squares, 1e4) * (not model.residual)
+        leash = np.minimum(self._squares, 1e4) * (0 if model.residual else 1e-6 / self._unit**2)
         self.failure, jams, restarts = "its interior point ran out of steps", 0, 0
         for _ in range(self.most_steps):
             self._leash = barrier * leash

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from athena_py._ranks import Ranks
 from athena_py._warnings import ConvergenceWarning, RankWarning
-from athena_py.fitting._interior import Interior
 from athena_py.fitting._model import Model
 from athena_py.fitting._result import LinearFit
 from athena_py.fitting._route import Route
@@ -69,7 +68,7 @@ def fit_linear(
         route = Route(model, l2, l1, scale, method, callback)
         route.solve(start)
         tried = []
-        while isinstance(route.solver, Interior) and route.solver.gave_way:
+        while route.solver.gave_way:
             tried.append(type(route.solver))
             steps, route = route.steps, Route(model, l2, l1, scale, method, callback, tried)
             route.steps = steps

@@ -54,7 +54,7 @@ class Route:
                 f"{'l1' if l1 else repr(model.loss)} has a kink; solver='auto' is exact"
             )
         exact = self._exact_solver(kinks, method, tried) if kinks else None
-        self.dense = self._wants_hessian(model, method, exact)
+        self.dense = self._wants_hessian(model, method, exact) or bool(tried and not kinks)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
         self.problem = Problem(basis.model, basis.ridge, basis.lasso)

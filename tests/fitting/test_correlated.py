@@ -44,6 +44,17 @@ def test_dense_fits_take_few_steps(name, shape, intercept):
     assert fit.n_iter < 250
 
 
+@pytest.mark.parametrize("name", ["mse", "huber"])
+def test_mixed_units_under_a_faint_penalty(name):
+    X, y, rng = data(name, 60, 550)
+    X *= 10 ** rng.uniform(-3, 3, 550)
+    fit = fit_linear(X, y, name, l2=1e-7)
+    # The rows are fitted all but exactly, by the least slopes that can do so.
+    least = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
+    assert fit.converged
+    assert_allclose(fit.coef, least, atol=1e-4 * np.abs(least).max())
+
+
 def test_multinomial():
     X, y, _ = data("cce", 400, 200)
     fit = fit_linear(X, y, "cce", l2=L2)
