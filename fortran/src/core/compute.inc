@@ -1,5 +1,6 @@
   ! The public calls in one precision. Arrays are (samples) or (elements, samples); a loss whose
-  ! elements are classes takes a vector as one sample. Labels count from 1.
+  ! elements are classes takes a vector as one sample. Labels count from 1. Outputs are targets
+  ! because otherwise gfortran 16, when it optimises a caller, may take them to be unchanged.
 
   function value/**/BITS(this, predicted, expected, sample_weight, reduction, stat) result(value)
     integer, parameter :: wp = real/**/BITS
@@ -32,12 +33,12 @@
     integer, parameter :: wp = real/**/BITS
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..), expected(..)
-    real(wp), intent(out), contiguous :: value(..)  !! A scalar, but an array under "none"
-    real(wp), intent(out), contiguous :: gradient(..)
+    real(wp), intent(out), contiguous, target :: value(..)  !! A scalar, but an array under "none"
+    real(wp), intent(out), contiguous, target :: gradient(..)
     real(wp), intent(in), optional, contiguous :: sample_weight(:)
     character(len=*), intent(in), optional :: reduction  !! "mean", "sum" or "none"
     integer, intent(out), optional :: stat
-    real(wp), intent(out), contiguous, optional :: hessian(..)  !! Its diagonal
+    real(wp), intent(out), contiguous, optional, target :: hessian(..)  !! Its diagonal
 
     call apply/**/BITS(this, predicted, value, sample_weight, reduction, stat, gradient, hessian, &
                       expected=expected)
@@ -49,11 +50,11 @@
     class(base_loss_type), intent(in) :: this
     real(wp), intent(in), contiguous :: predicted(..)
     integer, intent(in) :: expected(:)
-    real(wp), intent(out), contiguous :: value(..), gradient(..)
+    real(wp), intent(out), contiguous, target :: value(..), gradient(..)
     real(wp), intent(in), optional, contiguous :: sample_weight(:)
     character(len=*), intent(in), optional :: reduction
     integer, intent(out), optional :: stat
-    real(wp), intent(out), contiguous, optional :: hessian(..)
+    real(wp), intent(out), contiguous, optional, target :: hessian(..)
 
     call apply/**/BITS(this, predicted, value, sample_weight, reduction, stat, gradient, hessian, &
                       labels=expected)
