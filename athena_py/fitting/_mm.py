@@ -45,7 +45,7 @@ class _Sample:
     def __init__(self, basis: Basis, level: float) -> None:
         model, design = basis.model, basis.model.design
         self.level, self.random = level, np.random.default_rng(0)
-        rows = np.arange(design.rows) if model.weights is None else np.flatnonzero(model.weights)
+        rows = model.used_rows()
         if len(rows) > (size := max(_SAMPLE_ROWS, 10 * design.width)):
             rows = np.sort(self.random.choice(rows, size, replace=False))
         self.rows = design.standardise(design.take(rows))

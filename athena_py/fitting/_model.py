@@ -97,7 +97,7 @@ class Model:
         sample = np.arange(count) * rows // (count or 1)
         if self.weights is None or self.weights[sample].all():
             return sample
-        used = np.flatnonzero(self.weights)
+        used = self.used_rows()
         return used[:: len(used) // count + 1].copy()
 
     def sums(

@@ -244,13 +244,6 @@ contains
     end select
   end subroutine apply_profile
 
-  pure subroutine decay_all(n, x)
-    integer, intent(in) :: n
-    real(wp), intent(inout) :: x(n)
-
-    x = decay(x)
-  end subroutine decay_all
-
 #include "../pointwise/numerics.inc"
 
 end module athena_py__pairwise

@@ -133,6 +133,14 @@ elemental real(wp) function decay(x)
   decay = near_exp(at_least(x, (1 - maxexponent(x)) * log(2.0_wp)))
 end function decay
 
+pure subroutine decay_all(n, x)
+  !! In one long loop, whatever the shape of the caller's array.
+  integer, intent(in) :: n
+  real(wp), intent(inout) :: x(n)
+
+  x = decay(x)
+end subroutine decay_all
+
 elemental subroutine scaled_exp(factor, x, grown, gain, excess, moderate)
   !! factor times exp(x), exp(x) - 1 and exp(x) - 1 - x, free of cancellation and early overflow.
   real(wp), intent(in) :: factor, x

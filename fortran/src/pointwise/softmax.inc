@@ -256,13 +256,6 @@ contains
     end do
   end subroutine softmax_lanes
 
-  pure subroutine decay_all(n, x)
-    integer, intent(in) :: n
-    real(wp), intent(inout) :: x(n)
-
-    x = decay(x)
-  end subroutine decay_all
-
   pure real(wp) function across(x)
     !! The sum of the lanes, with few additions in a row.
     real(wp), intent(in) :: x(lanes)
