@@ -4,12 +4,15 @@ module athena_py__tiling
   use athena_py__design, only: design_type, row_block
   use athena_py__gram, only: gram_height
   use athena_py__row_algebra, only: max_height
+  use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
   public :: group_count, rows_in, tile_height
 
   integer(int64), parameter, public :: min_group_work = 2**17
   integer(int64), parameter :: max_groups = 128
+  !> Processors with the widest vectors also have the largest level 2 caches, of 1 MB or more.
+  integer, parameter :: tile_entries = merge(2**16, 2**14, vector_bits == 512)
 
 contains
 
@@ -48,7 +51,7 @@ contains
         ! Each column is a run of its own, and its length matters more than the cache does.
         tile_height = min(tile_height, max(64, 2**19 / design%padded))
       else
-        tile_height = min(tile_height, max(row_block, 2**14 / design%padded))
+        tile_height = min(tile_height, max(row_block, tile_entries / design%padded))
       end if
     end if
     tile_height = tile_height - mod(tile_height, merge(16, row_block, tile_height > 64))
