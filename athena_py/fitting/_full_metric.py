@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from athena_py._arrays import Array
+from athena_py._native import kernels
 from athena_py.fitting._design import Design
 from athena_py.fitting._metric import Cholesky, Diagonal, Metric, cholesky
 from athena_py.fitting._model import HESSIAN, Model
@@ -135,5 +136,5 @@ def products_of_rows(design: Design, ridge: Array, used: Array) -> Array:
             own = slice(*used.searchsorted([start, start + len(block)]))
             np.subtract(block[used[own] - start], design.centre[features], out=rows[own])
         rows *= roots[features]
-        products += rows @ rows.T
+        kernels.add_products(rows, rows, True, products)
     return products

@@ -7,12 +7,8 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
-from athena_py.fitting._design import Design
 
 EPSILON = float(np.finfo(np.float64).eps)
-#: The sizes at which our own loops factorise, and multiply. BLAS would wake its threads, and they
-#: would spin against those of the passes that follow, in this fit or the next.
-_WITHOUT_BLAS, _OWN_PRODUCTS = 700, range(65, 512)
 _LASSO_ROUNDS, _LASSO_SWEEPS = 200, 30
 
 
@@ -37,13 +33,8 @@ class Cholesky:
 
     def inverse_root(self) -> Array:
         """The inverse of the lower factor."""
-        inverse: Array = np.empty_like(self.lower)
-        if len(inverse) <= _WITHOUT_BLAS:
-            kernels.cholesky_invert(self.lower, inverse)
-        else:
-            from scipy.linalg import lapack
-
-            inverse = lapack.dtrtri(self.lower, lower=True)[0]
+        inverse = np.empty(self.lower.shape)
+        kernels.cholesky_invert(self.lower, inverse)
         return inverse
 
 
@@ -52,15 +43,8 @@ def cholesky(matrix: Array, least: float, estimate: bool = False) -> Cholesky | 
 
     With `estimate`, the reciprocal condition number must reach `least` too, which is stricter.
     """
-    if len(matrix) <= _WITHOUT_BLAS:
-        lower = matrix.copy().T
-        sizes, pivot = kernels.cholesky_factor(lower)
-    else:
-        from scipy.linalg import lapack
-
-        lower, failed = lapack.dpotrf(matrix.T, lower=True)
-        sizes = np.sqrt(np.abs(matrix.diagonal()))
-        pivot = 0 if failed else (lower.diagonal() / sizes).min() ** 2
+    lower = matrix.copy().T
+    sizes, pivot = kernels.cholesky_factor(lower)
     if not pivot >= least:
         return None
     factor = Cholesky(lower, sizes)
@@ -72,9 +56,9 @@ def cholesky(matrix: Array, least: float, estimate: bool = False) -> Cholesky | 
 
 def row_products(left: Array, right: Array) -> Array:
     """`left @ right.T`."""
-    if left.shape[1] not in _OWN_PRODUCTS:
-        return left @ right.T
-    return Design([np.ascontiguousarray(left)], np.arange(left.shape[1]), False).predict(right)
+    products = np.zeros((len(left), len(right)))
+    kernels.add_products(np.ascontiguousarray(left), np.ascontiguousarray(right), False, products)
+    return products
 
 
 def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:

@@ -175,7 +175,7 @@ end subroutine interior_advance
 
 subroutine cholesky_factor(n, lower, sizes, least_pivot)
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__step_algebra, only: factorise
+  use athena_py__cholesky, only: factorise
   implicit none (type, external)
   integer, intent(in) :: n
   real(real64), intent(inout) :: lower(n, n)
@@ -186,7 +186,7 @@ end subroutine cholesky_factor
 
 subroutine cholesky_solve(n, lower, vector)
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__step_algebra, only: solve
+  use athena_py__cholesky, only: solve
   implicit none (type, external)
   integer, intent(in) :: n
   real(real64), intent(in) :: lower(n, n)
@@ -197,7 +197,7 @@ end subroutine cholesky_solve
 
 subroutine cholesky_invert(n, lower, inverse)
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__step_algebra, only: invert
+  use athena_py__cholesky, only: invert
   implicit none (type, external)
   integer, intent(in) :: n
   real(real64), intent(in) :: lower(n, n)
@@ -205,6 +205,20 @@ subroutine cholesky_invert(n, lower, inverse)
 
   call invert(n, lower, inverse)
 end subroutine cholesky_invert
+
+subroutine add_products(m, n, depth, left, right, symmetric, total)
+  !! `total += left @ right.T`, for arrays in C order.
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__matrix_product, only: add_row_products, mirror
+  implicit none (type, external)
+  integer, intent(in) :: m, n, depth, symmetric
+  real(real64), intent(in) :: left(depth, m), right(depth, n)
+  real(real64), intent(inout) :: total(n, m)
+
+  call add_row_products(transpose(right), transpose(left), spread(1.0_real64, 1, depth), &
+                        symmetric /= 0, total)
+  if (symmetric /= 0) call mirror(total)
+end subroutine add_products
 
 subroutine gauss_newton(n, k, jacobian, values, y, weights, slopes, curvatures, params, triangle, &
                         inverse, step, sizes)

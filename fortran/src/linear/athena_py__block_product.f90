@@ -1,5 +1,5 @@
 module athena_py__block_product
-  !! The innermost loop of athena_py__gram. It is compiled apart because, inlined, it loses its
+  !! The innermost loop of matrix products. It is compiled apart because, inlined, it loses its
   !! registers to the loops around it.
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: lanes

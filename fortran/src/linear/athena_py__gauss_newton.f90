@@ -2,7 +2,7 @@ module athena_py__gauss_newton
   !! A step for a nonlinear model. Each row's loss is replaced by the parabola that has its slope
   !! and bends at least as much; their sum is |R step + c|**2 / 2, plus a constant.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__step_algebra, only: invert
+  use athena_py__cholesky, only: invert
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
@@ -104,6 +104,7 @@ contains
     integer :: j
 
     call invert(k, triangle(:k, :), inverse)
+    inverse = transpose(inverse)
     do j = 1, k
       lengths(j) = norm2(triangle(j, :j))
       step(j) = -sum(inverse(j:, j) * triangle(k + 1, j:))

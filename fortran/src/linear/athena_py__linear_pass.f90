@@ -4,7 +4,9 @@ module athena_py__linear_pass
   use athena_py__design, only: design_type, load_column, load_tile, make_tile, row_block, &
     tile_type, view_type
   use athena_py__formula, only: formula_type
-  use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, max_height, multiply
+  use athena_py__matrix_product, only: mirror
+  use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, is_wide, &
+    max_height, multiply
   use athena_py__tiling, only: group_count, min_group_work, rows_in, tile_height
   !$ use omp_lib, only: omp_get_max_threads
   implicit none (type, external)
@@ -61,6 +63,7 @@ contains
     ! Each group clears and adds its own totals, so it must have far more work than that.
     groups = work / (16 * size(totals, kind=int64))
     groups = group_count(design, min(work / min_group_work, groups, max(4_int64, groups / 8)))
+    if (is_square(pass) .and. is_wide(design)) groups = 1
     if (groups == 1) then
       allocate(parts(0, 0))
       call sum_groups(design, pass, padded_coef, groups, parts, totals, per_row)
@@ -73,8 +76,8 @@ contains
       !$omp end parallel
     end if
     if (is_square(pass)) then
-      call mirror(design%width, pass%outputs, &
-                  totals(size(totals) - (design%width * pass%outputs)**2 + 1:))
+      call complete(design%width, pass%outputs, &
+                    totals(size(totals) - (design%width * pass%outputs)**2 + 1:))
     end if
   end subroutine linear_pass
 
@@ -361,23 +364,18 @@ contains
 
   end subroutine add_sums
 
-  subroutine mirror(width, outputs, matrix)
-    !! Completes a symmetric matrix of symmetric blocks.
+  subroutine complete(width, outputs, matrix)
+    !! A symmetric matrix of symmetric blocks, from the lower triangles of its lower blocks.
     integer, intent(in) :: width, outputs
-    real(real64), intent(inout) :: matrix(width, outputs, width, outputs)
-    integer :: i, j, k, l
+    real(real64), intent(inout) :: matrix(width * outputs, width * outputs)
+    integer :: k, l
 
-    do l = 1, outputs
-      do k = l, outputs
-        do j = 1, width
-          do i = j, width
-            matrix(j, k, i, l) = matrix(i, k, j, l)
-            matrix(i, l, j, k) = matrix(i, k, j, l)
-            matrix(j, l, i, k) = matrix(i, k, j, l)
-          end do
-        end do
+    do l = 0, width * (outputs - 1), width
+      do k = l + width, width * (outputs - 1), width
+        call mirror(matrix(k + 1:k + width, l + 1:l + width))
       end do
     end do
-  end subroutine mirror
+    call mirror(matrix)
+  end subroutine complete
 
 end module athena_py__linear_pass

@@ -4,11 +4,12 @@ module athena_py__row_algebra
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use athena_py__design, only: design_type, lanes, row_block, tile_type
   use athena_py__gram, only: dense_gram
+  use athena_py__matrix_product, only: add_row_products
   use athena_py__sums, only: sum_of => total
   use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
-  public :: multiply, add_rows, add_squares, add_gram, clear_row
+  public :: multiply, add_rows, add_squares, add_gram, clear_row, is_wide
 
   integer, parameter, public :: max_height = 1024
 
@@ -106,7 +107,10 @@ contains
       kept_weights(m + 1) = weights(i)
       m = m + merge(0, 1, weights(i) == 0)
     end do
-    if (.not. design%sparse) then
+    if (is_wide(design)) then
+      call add_kept(tile%z(:design%width, kept(:m)))
+      return
+    else if (.not. design%sparse) then
       call dense_gram(design%padded, design%width, tile%rows, tile%z, m, kept, kept_weights, gram)
       return
     end if
@@ -122,7 +126,23 @@ contains
     end do
     j = design%width
     if (design%intercept) gram(j, j) = gram(j, j) + sum(kept_weights(:m))
+
+  contains
+
+    subroutine add_kept(z)
+      real(real64), intent(in) :: z(:, :)
+
+      call add_row_products(z, z, kept_weights(:m), .true., gram(:design%width, :design%width))
+    end subroutine add_kept
+
   end subroutine add_gram
+
+  pure logical function is_wide(design)
+    !! Whether threads share out its Gram matrix, rather than each keeping one for its own rows.
+    type(design_type), intent(in) :: design
+
+    is_wide = .not. design%sparse .and. design%width > 640
+  end function is_wide
 
   subroutine clear_row(design, tile, row)
     !! Makes a dense row harmless, whatever it holds. Sparse rows of weight zero are skipped.

@@ -2,11 +2,11 @@ module athena_py__step_algebra
   !! Small linear algebra between passes. BLAS would wake its own threads for it, and they would
   !! then spin against those of the next pass, which doubles the time of a fit.
   use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__cholesky, only: solve
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
   public :: descend_coordinates, descend_face, recall, divide_centred
-  public :: factorise, eliminate, solve, invert
 
 contains
 
@@ -40,87 +40,6 @@ contains
       vectors(n, k) = vectors(n, k) - inner_product(vectors(:, k), means)
     end do
   end subroutine divide_centred
-
-  subroutine factorise(n, lower, sizes, least_pivot)
-    !! Cholesky's factor of a symmetric matrix, in place.
-    integer, intent(in) :: n
-    real(real64), intent(inout) :: lower(n, n)
-    real(real64), intent(out) :: sizes(n)  !! Roots of the matrix's diagonal
-    real(real64), intent(out) :: least_pivot  !! As a share of its diagonal entry; 0 on failure
-    real(real64) :: column(n)
-    integer :: j
-
-    least_pivot = 1
-    do j = 1, n
-      column(j:) = lower(j:, j)
-      call eliminate(n, j, n, lower(:, :j - 1), column)
-      if (.not. (column(j) > 0 .and. column(j) <= huge(column))) then
-        least_pivot = 0
-        return
-      end if
-      least_pivot = min(least_pivot, column(j) / lower(j, j))
-      sizes(j) = sqrt(lower(j, j))
-      lower(:j - 1, j) = 0
-      lower(j:, j) = column(j:) * (1 / sqrt(column(j)))
-    end do
-  end subroutine factorise
-
-  pure subroutine eliminate(n, j, stride, done, column)
-    !! Subtracts the finished columns' share from column j.
-    integer, intent(in) :: n, j, stride
-    real(real64), intent(in) :: done(stride, j - 1)
-    real(real64), intent(inout) :: column(n)
-    integer :: k
-
-    do k = 1, j - 4, 4
-      column(j:) = column(j:) - done(j, k) * done(j:n, k) - done(j, k + 1) * done(j:n, k + 1) &
-        - done(j, k + 2) * done(j:n, k + 2) - done(j, k + 3) * done(j:n, k + 3)
-    end do
-    do k = j - mod(j - 1, 4), j - 1
-      column(j:) = column(j:) - done(j, k) * done(j:n, k)
-    end do
-  end subroutine eliminate
-
-  subroutine solve(n, lower, vector)
-    !! Divides a vector by the matrix that has this factor.
-    integer, intent(in) :: n
-    real(real64), intent(in) :: lower(n, n)
-    real(real64), intent(inout) :: vector(n)
-    integer :: j
-
-    call substitute(n, lower, 1, vector)
-    do j = n, 1, -1
-      vector(j) = (vector(j) - inner_product(lower(j + 1:, j), vector(j + 1:))) / lower(j, j)
-    end do
-  end subroutine solve
-
-  subroutine invert(n, lower, inverse)
-    !! The inverse of the factor itself.
-    integer, intent(in) :: n
-    real(real64), intent(in) :: lower(n, n)
-    real(real64), intent(out) :: inverse(n, n)
-    integer :: j
-
-    inverse = 0
-    do j = 1, n
-      inverse(j, j) = 1
-      call substitute(n, lower, j, inverse(:, j))
-    end do
-  end subroutine invert
-
-  pure subroutine substitute(n, lower, first, vector)
-    integer, intent(in) :: n, first  !! The vector is zero before this
-    real(real64), intent(in) :: lower(n, n)
-    real(real64), intent(inout) :: vector(n)
-    real(real64) :: entry
-    integer :: j
-
-    do j = first, n
-      entry = vector(j) / lower(j, j)
-      vector(j) = entry
-      vector(j + 1:) = vector(j + 1:) - entry * lower(j + 1:, j)
-    end do
-  end subroutine substitute
 
   subroutine descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
     !! On a quadratic with an l1 penalty. Stops early once a sweep changes no sign.

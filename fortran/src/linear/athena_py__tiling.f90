@@ -3,7 +3,7 @@ module athena_py__tiling
   use, intrinsic :: iso_fortran_env, only: int64
   use athena_py__design, only: design_type, row_block
   use athena_py__gram, only: gram_height
-  use athena_py__row_algebra, only: max_height
+  use athena_py__row_algebra, only: is_wide, max_height
   use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
@@ -46,7 +46,7 @@ contains
     tile_height = max(64, max_height / outputs)
     if (.not. design%sparse .and. design%rows > 0) then
       if (square) then
-        tile_height = min(tile_height, gram_height / merge(2, 1, design%padded > 16))
+        tile_height = min(tile_height, gram_height / merge(2, 1, design%padded > 16 .and. .not. is_wide(design)))
       else if (design%parts(1)%column_step > 1) then
         ! Each column is a run of its own, and its length matters more than the cache does.
         tile_height = min(tile_height, max(64, 2**19 / design%padded))

@@ -1,10 +1,12 @@
 sources += files(
   'athena_py__block_product.f90',
+  'athena_py__cholesky.f90',
   'athena_py__dual_ascent.f90',
   'athena_py__gauss_newton.f90',
   'athena_py__gram.f90',
   'athena_py__interior.f90',
   'athena_py__linear_pass.f90',
+  'athena_py__matrix_product.f90',
   'athena_py__predict.f90',
   'athena_py__step_algebra.f90',
   'athena_py__tiling.f90',

@@ -4,7 +4,7 @@ module athena_py__simplex_step
   !! An active-set method. The classes that may be positive form a face. One of them, the anchor,
   !! takes up the others' changes, so h need only be positive semidefinite within the simplex.
   use, intrinsic :: iso_fortran_env, only: wp => real64
-  use athena_py__step_algebra, only: eliminate
+  use athena_py__cholesky, only: eliminate
   implicit none (type, external)
   private
 
@@ -292,7 +292,7 @@ contains
       do i = j, n
         this%factor(i, j) = reduced(this, this%members(i), this%members(j))
       end do
-      call eliminate(n, j, size(this%factor, 1), this%factor(:, :j - 1), this%factor(:, j))
+      call eliminate(j, n, this%factor(j, :j - 1), this%factor(:, :j - 1), this%factor(:, j))
       call set_pivot(this, j, (this%factor(j, j)))
       this%factor(j + 1:n, j) = this%factor(j + 1:n, j) &
         * merge(this%inverse(j), 0.0_wp, this%z(j) > 0)
