@@ -29,8 +29,8 @@ _NEWTON_STEPS, _STEPS_WITHOUT_HESSIAN, _TRIALS = 500, 20_000, 60
 _CHEAP_HESSIAN = 4e6
 #: Rows for each coefficient in a sample that gives a start.
 _SAMPLED_ROWS = 300
-#: Entries in all the steps that L-BFGS remembers.
-_REMEMBERED = 300_000
+#: Entries in all the steps that L-BFGS remembers: whatever the size of X, and at most.
+_REMEMBERED = 300_000, 4_000_000
 
 SEPARATED = (
     "the classes are separable, or a group of rows has all its y at a bound such as 0, so the loss "
@@ -128,7 +128,7 @@ class Descent:
                 self.report(coef, point.value, scale)
                 return coef
             age, rate, previous = age + 1, size / previous or 1.0, size or math.inf
-            refresh = self._wants_hessian(age, rate, size * min(rate, 1) < _EXACT and final)
+            refresh = self._wants_hessian(age, rate, size, tolerance)
             trial, length = (None, 0.0) if small else self._search(point, step, length, refresh)
             if trial is None:
                 if fresh and (
@@ -174,10 +174,11 @@ class Descent:
         matrix = self._matrix if hessian else 0
         return self.problem.at(coef, self._scale, matrix, self._blend, self._drift)
 
-    def _wants_hessian(self, age: int, rate: float, finishing: bool) -> bool:
+    def _wants_hessian(self, age: int, rate: float, size: float, tolerance: float) -> bool:
         """Only a fresh one can confirm convergence. Otherwise it must pay for itself."""
         if self._full:
-            return self._full.is_due() or (age % 500 == 0 and not self._quadratic)
+            return self._full.is_due(size / tolerance) or (age % 500 == 0 and not self._quadratic)
+        finishing = size * min(rate, 1) < _EXACT and tolerance <= self.tolerance
         slow = rate > 0.3 and age > max(1, self._size / 64)
         return self._eager or self._blend > 0 or finishing or slow
 
@@ -217,7 +218,7 @@ class Descent:
         if self._full:
             diagonal = self.problem.diagonal_metric(point.matrix, self._floor())
             metric = self._full.best(point.coef, self._scale, self._blend, diagonal)
-            self.memory = Memory(metric, min(max(_REMEMBERED // self._size, 8), 60))
+            self.memory = Memory(metric, self._memory_length(), self._quadratic)
             return point
         while (factor := cholesky(point.matrix, 1e-13)) is None and self._damp(30):
             if self.problem.lasso is not None and self._convex and self._blend > 1e-4:
@@ -226,6 +227,12 @@ class Descent:
         self.exact = None if self._blended else factor
         self.memory = Memory(factor or forced_cholesky(point.matrix, self._floor()))
         return point
+
+    def _memory_length(self) -> int:
+        """Steps that are forgotten must be taken again, but recall must cost less than a pass."""
+        model = self.problem.model
+        fewest, most = (entries // self._size for entries in _REMEMBERED)
+        return max(8, min(fewest, 60), min(model.entries() // (2 * model.design.width), most, 1000))
 
     def _step(self, point: Point) -> tuple[Array, float]:
         """The step, and twice the fall in the objective that it promises."""
@@ -283,6 +290,8 @@ class Descent:
         start = problem.slope_along(point, step, arriving=False)
         if not start < 0:
             return None, 0.0
+        if self._quadratic and not hessian:
+            return problem.least_on_line(point, step, self._scale), 1.0
         noise = 1e-14 * abs(point.value)
         noise += self._rounding(point) * math.sqrt(point.squared_slope / self.curvature)
         best, low, low_slope, high, high_slope = None, 0.0, start, math.inf, math.nan
@@ -290,8 +299,6 @@ class Descent:
             trial = self._at(self._move(point, step, length), hessian)
             taken = step if problem.lasso is None else (trial.coef - point.coef) / length
             slope = problem.slope_along(trial, taken, arriving=True)
-            if self._quadratic and not hessian and slope > start:
-                return _between(point, trial, start / (start - slope), length * start), 1.0
             fall = point.value - trial.value
             lower = fall >= -noise or (self._convex and slope <= 0 and taken is step)
             if lower and (slope <= -0.5 * start or fall > noise - 0.1 * length * start):
@@ -309,13 +316,3 @@ class Descent:
                 length = low + min(max(share, 0.1), 0.7) * (high - low)
             hessian = self._eager or self._blend > 0
         return best, low
-
-
-def _between(point: Point, trial: Point, share: float, start: float) -> Point:
-    """A quadratic's least point on a line needs no pass, and makes L-BFGS conjugate gradients."""
-    return trial._replace(
-        coef=point.coef + share * (trial.coef - point.coef),
-        value=point.value + share * start / 2,
-        gradient=point.gradient + share * (trial.gradient - point.gradient),
-        squared_slope=min(point.squared_slope, trial.squared_slope),
-    )

@@ -38,12 +38,14 @@ class Cholesky:
         return inverse
 
 
-def cholesky(matrix: Array, least: float, estimate: bool = False) -> Cholesky | None:
+def cholesky(
+    matrix: Array, least: float, estimate: bool = False, overwrite: bool = False
+) -> Cholesky | None:
     """The factor, unless a pivot is below `least` of its diagonal entry.
 
     With `estimate`, the reciprocal condition number must reach `least` too, which is stricter.
     """
-    lower = matrix.copy().T
+    lower = (np.ascontiguousarray(matrix) if overwrite else matrix.copy()).T
     sizes, pivot = kernels.cholesky_factor(lower)
     if not pivot >= least:
         return None
@@ -57,7 +59,8 @@ def cholesky(matrix: Array, least: float, estimate: bool = False) -> Cholesky | 
 def row_products(left: Array, right: Array) -> Array:
     """`left @ right.T`."""
     products = np.zeros((len(left), len(right)))
-    kernels.add_products(np.ascontiguousarray(left), np.ascontiguousarray(right), False, products)
+    left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
+    kernels.add_products(left, right, np.ones(left.shape[1]), False, products)
     return products
 
 
@@ -85,10 +88,14 @@ class Diagonal:
 
 
 class Memory:
-    """L-BFGS: corrects a metric by how the gradient changed along the last few steps."""
+    """L-BFGS: corrects a metric by how the gradient changed along the last few steps.
 
-    def __init__(self, metric: Metric, length: int = 12) -> None:
-        self.metric = metric
+    With `conjugate`, each step went to a quadratic's least point on its line. The gradient then has
+    no part along those steps but rounding error, which the first loop would magnify.
+    """
+
+    def __init__(self, metric: Metric, length: int = 12, conjugate: bool = False) -> None:
+        self.metric, self._conjugate = metric, conjugate
         self._factors: deque[float] = deque(maxlen=10 if isinstance(metric, Diagonal) else 1)
         self._length, self._learnt = length, 0
 
@@ -108,7 +115,8 @@ class Memory:
             return self.metric.solve(right)
         steps, changes, inverses = self._steps, self._changes, self._inverses
         vector, shares, count = right.copy(), np.zeros(self._length), min(end, self._length)
-        kernels.recall_pairs(steps, changes, inverses, end - 1, count, -1, shares, vector)
+        if not self._conjugate:
+            kernels.recall_pairs(steps, changes, inverses, end - 1, count, -1, shares, vector)
         # Correlated features give a few steep directions, which must not set the scale of the rest.
         vector = max(self._factors, default=1.0) * self.metric.solve(vector)
         kernels.recall_pairs(changes, steps, inverses, end - count, count, 1, shares, vector)

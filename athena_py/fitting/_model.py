@@ -18,8 +18,9 @@ from athena_py.losses._registry import as_score_loss
 NO_MATRIX, HESSIAN, OUTER, OUTER_OF_COUNTS, DIAGONAL = range(5)
 RESIDUAL_SIZES, SLOPE_RATIOS = 1, 2
 MAX_CLASSES = 10_000
-#: The most parameters for which a dense Hessian is formed. Each thread holds one.
-MAX_HESSIAN = 6_000
+#: The most parameters for which a dense Hessian is formed; and for Newton's method, which forms
+#: many, and may need a QR as well.
+MAX_HESSIAN, MAX_NEWTON = 6_000, 2_000
 
 _LABELS = (
     f"a class label: a whole number from 0 to {MAX_CLASSES - 1}",
@@ -144,6 +145,13 @@ class Model:
         weights = 1.0 if self.weights is None else self.weights[rows].astype(np.float64)
         shares: Array | float = self.weight_factor * weights
         return shares
+
+    def entries(self) -> int:
+        """How many a pass reads, on all ranks."""
+        design = self.design
+        own = design.parts[0].nnz + design.rows if design.sparse else design.rows * design.width
+        total: int = self.ranks.sum(own)
+        return total
 
     def targets(self) -> Array:
         """y in float64, less its shift. Rows of weight zero hold a value that any loss accepts."""

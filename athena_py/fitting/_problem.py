@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from athena_py import _median
-from athena_py._arrays import Array
+from athena_py._arrays import ABSENT, Array
 from athena_py._native import kernels
 from athena_py.fitting._metric import Diagonal
 from athena_py.fitting._model import HESSIAN, NO_MATRIX, Model
@@ -15,6 +15,7 @@ from athena_py.losses import MSELoss
 
 #: Called after each step with the coefficients, the objective and the scale.
 Report = Callable[[Array, float, float], None]
+_OVERSHOOT = 1e4
 
 
 class Point(NamedTuple):
@@ -119,6 +120,20 @@ class Problem:
             point.coef, np.copysign(lasso, point.coef), -np.clip(gradient, -lasso, lasso)
         )
         return least
+
+    def least_on_line(self, point: Point, step: Array, scale: float) -> Point | None:
+        """For a quadratic, from one pass. This makes L-BFGS conjugate gradients."""
+        # Extrapolation would multiply the gradient's rounding error, step after step.
+        step = _OVERSHOOT * step
+        change = self.at(point.coef + step, scale).gradient - point.gradient
+        start, bend = kernels.inner(point.gradient, step), kernels.inner(change, step)
+        if not 0 < bend < math.inf:
+            return None
+        share = -start / bend
+        coef, value = point.coef + share * step, point.value + share * start / 2
+        squared_slope = 4 * max(value - self.penalty(coef), 1e-14 * abs(point.value))
+        gradient = point.gradient + share * change
+        return Point(coef, value, gradient, squared_slope, point.curvature, point.drift, ABSENT)
 
     def slope_along(self, point: Point, step: Array, arriving: bool) -> float:
         """The objective's derivative along a step, as it arrives at a point or leaves it."""

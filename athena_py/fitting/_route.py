@@ -15,15 +15,15 @@ from athena_py.fitting._descent import Descent
 from athena_py.fitting._design import Design
 from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._interior import Interior, Kinks, find_kinks
-from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, SLOPE_RATIOS, Model
+from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, MAX_NEWTON, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
 from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
 
-#: The most coefficients for Newton's method: without a penalty, where only it can find the rank
-#: and standard errors; with one; and with one on sparse X, where a pass costs least.
-_NEWTON_PLAIN, _NEWTON_PENALISED, _NEWTON_SPARSE = 2000, 500, 200
+#: The most coefficients for Newton's method with a penalty; and on sparse X, where a pass costs
+#: least. Without a penalty only it can find the rank and standard errors, so it goes further.
+_NEWTON_PENALISED, _NEWTON_SPARSE = 500, 200
 _RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
 _NO_RESIDUALS = np.zeros(len(_RESIDUAL_GRID))
 _RESIDUAL_GRID.flags.writeable = _NO_RESIDUALS.flags.writeable = False  # Users' losses see them
@@ -161,7 +161,7 @@ class Route:
                 )
         limit = _NEWTON_SPARSE if self.basis.sparse else _NEWTON_PENALISED
         if not self.penalised and model.count >= design.width:
-            limit = _NEWTON_PLAIN
+            limit = MAX_NEWTON
         return size <= limit or any(need[0] for need in needs)
 
     def _exact_solver(self, kinks: Kinks, method: str, tried: Collection[type]) -> type[Interior]:

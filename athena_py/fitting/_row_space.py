@@ -8,10 +8,10 @@ import numpy as np
 from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._descent import SEPARATED
-from athena_py.fitting._full_metric import products_of_rows
 from athena_py.fitting._interior import Interior
 from athena_py.fitting._metric import EPSILON, cholesky, forced_cholesky
 from athena_py.fitting._model import MAX_HESSIAN, Model
+from athena_py.fitting._row_metric import products_of_rows
 
 
 def is_wide(model: Model) -> bool:

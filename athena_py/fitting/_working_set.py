@@ -4,12 +4,10 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py.fitting._descent import Descent
-from athena_py.fitting._model import Model
+from athena_py.fitting._model import MAX_NEWTON, Model
 from athena_py.fitting._problem import Problem
 
 _FIRST_SIZE, _ROUNDS = 64, 100
-#: The most coefficients in a set; beyond it, L-BFGS works on all features.
-_LARGEST = 2000
 #: The fewest steps that make L-BFGS worth a try, and a step's own cost, in entries of X.
 _FEWEST_STEPS, _STEP_ENTRIES = 20, 150_000
 
@@ -46,8 +44,8 @@ class WorkingSet(Descent):
                 return coef
             count = int(active.sum())
             size = min(features, count + min(max(_FIRST_SIZE, count), 2 * wanting + 16))
-            if size * model.outputs > _LARGEST:
-                break
+            if size * model.outputs > MAX_NEWTON:
+                break  # L-BFGS then works on all features
             scores[active] = np.inf
             solved = max(tolerance, 1e-2) if wanting > count / 20 else tolerance
             chosen = np.sort(np.argpartition(-scores, size - 1)[:size])
@@ -88,7 +86,7 @@ class WorkingSet(Descent):
 
 def _affordable_steps(model: Model) -> int:
     """The passes over a sparse set that cost as much as a few factorisations; 0 if it is dense."""
-    design = model.design
-    entries = model.ranks.sum(design.parts[0].nnz + design.rows if design.sparse else 0)
-    size = model.outputs * design.width
-    return int(0.06 * size**3 / (model.outputs * entries + _STEP_ENTRIES)) if entries else 0
+    if not model.ranks.max(model.design.sparse):
+        return 0
+    size = model.outputs * model.design.width
+    return int(0.06 * size**3 / (model.outputs * model.entries() + _STEP_ENTRIES))

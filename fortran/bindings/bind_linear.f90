@@ -206,19 +206,27 @@ subroutine cholesky_invert(n, lower, inverse)
   call invert(n, lower, inverse)
 end subroutine cholesky_invert
 
-subroutine add_products(m, n, depth, left, right, symmetric, total)
-  !! `total += left @ right.T`, for arrays in C order.
+subroutine add_products(m, n, depth, left, right, weights, upper, total)
+  !! `total += left * weights @ right.T`, for arrays in C order; or just its upper triangle.
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__matrix_product, only: add_row_products, mirror
+  use athena_py__matrix_product, only: add_row_products
   implicit none (type, external)
-  integer, intent(in) :: m, n, depth, symmetric
-  real(real64), intent(in) :: left(depth, m), right(depth, n)
+  integer, intent(in) :: m, n, depth, upper
+  real(real64), intent(in) :: left(depth, m), right(depth, n), weights(depth)
   real(real64), intent(inout) :: total(n, m)
 
-  call add_row_products(transpose(right), transpose(left), spread(1.0_real64, 1, depth), &
-                        symmetric /= 0, total)
-  if (symmetric /= 0) call mirror(total)
+  call add_row_products(transpose(right), transpose(left), weights, upper /= 0, total)
 end subroutine add_products
+
+subroutine mirror_upper(n, matrix)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__matrix_product, only: mirror
+  implicit none (type, external)
+  integer, intent(in) :: n
+  real(real64), intent(inout) :: matrix(n, n)
+
+  call mirror(matrix)
+end subroutine mirror_upper
 
 subroutine gauss_newton(n, k, jacobian, values, y, weights, slopes, curvatures, params, triangle, &
                         inverse, step, sizes)
