@@ -8,6 +8,7 @@ from athena_py._arrays import Array
 from athena_py.fitting._design import Design
 from athena_py.fitting._metric import EPSILON, cholesky
 from athena_py.fitting._model import DIAGONAL, HESSIAN, Model, Sums
+from athena_py.fitting._problem import ridge_matrix
 from athena_py.losses import MSELoss
 
 SQUARES = MSELoss()
@@ -95,7 +96,8 @@ class Basis:
         self.lasso: Array | None = None
         if l2 or l1:
             units = np.append(factor, [0.0] * self.intercept)
-            #: The penalties on one output's working coefficients. Whitening makes `ridge` a matrix.
+            #: The penalties on one output's working coefficients. Whitening makes `ridge` a matrix,
+            #: whose product with them has twice the penalty as its squared length.
             self.ridge, self.lasso = l2 * units * units if l2 else None, l1 * units if l1 else None
 
     def _sum_squares(self, dense: bool) -> None:
@@ -107,7 +109,7 @@ class Basis:
     def _penalised_gram(self) -> Array:
         if self.ridge is None:
             return self.gram
-        return self.gram + (self.ridge if self.ridge.ndim == 2 else np.diag(self.ridge))
+        return self.gram + ridge_matrix(self.ridge)
 
     def _rounding(self) -> Array:
         """Each column's error from having been stored with its offset."""
@@ -141,8 +143,7 @@ class Basis:
             design = Whitened(design, whiten)
             expand, contract = expand @ whiten, upper @ contract[order]
             if ridge is not None:
-                root = np.sqrt(ridge)[:, None] * expand
-                self.ridge = root.T @ root
+                self.ridge = np.sqrt(ridge)[:, None] * expand
         self._expand, self._contract = expand, contract
         self.model = self.model.replace(design=design)
         if triangle is None:

@@ -22,6 +22,8 @@ from athena_py.fitting._problem import Point, Problem, Report
 #: A fit has converged once a step would move the fitted values by this share of the residuals'
 #: size, or by rounding error. That last step is still taken.
 TOLERANCE, TOLERANCE_WITHOUT_HESSIAN = 1e-10, 1e-6
+#: The share of the objective by which a fit without the Hessian may be short of the optimum.
+_GAP = 1e-7
 #: A true Newton step of this size leaves an error of about its square.
 _EXACT = 1e-7
 _NEWTON_STEPS, _STEPS_WITHOUT_HESSIAN, _TRIALS = 500, 20_000, 60
@@ -86,8 +88,14 @@ class Descent:
         drift: bool = False,
     ) -> Array:
         """Return the minimiser. `blend` = 1 begins with reweighting, which stays in its basin."""
-        final, tolerance = tolerance <= self.tolerance, max(tolerance, self.tolerance)
         self._scale, self._blend, self._drift, self.failure = scale, blend, drift, None
+        coef = self._descend(coef, max(tolerance, self.tolerance))
+        if tolerance <= self.tolerance and not self.failure and self._in_doubt(self.point, True):
+            self.failure = "l2 is too faint beside X's columns to be sure of the least penalty"
+        return coef
+
+    def _descend(self, coef: Array, tolerance: float) -> Array:
+        final, scale = tolerance <= self.tolerance, self._scale
         point = self._first_point(coef)
         if not math.isfinite(point.value + point.squared_slope):
             raise ValueError(f"{self.problem.model.loss!r} is not finite on y; is y too large?")
@@ -108,6 +116,8 @@ class Descent:
                 # A fresh metric must agree, and forgets all that was learnt; so ask this one first.
                 bare = self._bare_decrement(point)
                 small = bare * size**2 <= decrement * tolerance**2 or bare <= rounding**2
+            if small and final and decrement > rounding**2:
+                small = not self._in_doubt(point, size <= TOLERANCE)
             small = small or (
                 fresh and self.exact is not None and size <= _EXACT and size < previous / 8
             )
@@ -181,6 +191,15 @@ class Descent:
         finishing = size * min(rate, 1) < _EXACT and tolerance <= self.tolerance
         slow = rate > 0.3 and age > max(1, self._size / 64)
         return self._eager or self._blend > 0 or finishing or slow
+
+    def _in_doubt(self, point: Point, finished: bool) -> bool:
+        """Whether `l2` fails to prove the point optimal. In the end, a penalty that is itself
+        negligible need not: the fit is then as sure as one without."""
+        if self._full is None:
+            return False
+        penalty = self.problem.penalty(point.coef)
+        least = _GAP * (point.squared_slope / max(point.curvature, self.curvature) + penalty)
+        return not (finished and penalty <= least) and self._full.may_be_short(point, least)
 
     def _damp(self, factor: float) -> bool:
         """Blend in more of a curvature that is always positive, if there is one."""

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from athena_py._arrays import Array
+from athena_py._native import kernels
 from athena_py.fitting._metric import Diagonal, Metric, cholesky
-from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, MAX_NEWTON
-from athena_py.fitting._problem import Problem
+from athena_py.fitting._model import HESSIAN, MAX_HESSIAN
+from athena_py.fitting._problem import Point, Problem
+from athena_py.fitting._rotation import suits_newton
 from athena_py.fitting._row_metric import RowMetric
 
 
@@ -21,6 +23,7 @@ class FullMetric:
     _age, _first, _least = 0, 0.0, math.inf
     _due = False
     metric: Metric | None = None
+    _penalty: Diagonal | None = None
     #: Whether it could not be formed, for a problem that Newton's method can take and recondition.
     gave_way = False
 
@@ -58,16 +61,26 @@ class FullMetric:
             self._due = slow or self._age > 2 * self._cost
         return self._due
 
-    def hasten(self) -> None:
-        self._due = self._cost < math.inf
+    def may_be_short(self, point: Point, least: float) -> bool:
+        """Whether the objective might fall by more than `least`, unseen by a diagonal metric.
+
+        Along some directions the penalty may be all the curvature, but there is never less.
+        """
+        if self.metric or self._penalty is None:
+            return False
+        return not kernels.inner(point.gradient, self._penalty.solve(point.gradient)) <= 2 * least
 
     def best(self, coef: Array, scale: float, blend: float, diagonal: Diagonal) -> Metric:
+        problem, features = self.problem, self.problem.model.design.features
+        if problem.ridge is not None and problem.lasso is None:
+            least = np.r_[problem.ridge[:features], diagonal.sizes[features:] ** 2]
+            self._penalty = Diagonal(np.maximum(least, 1e-200), diagonal.means)
         if self._due:
             with np.errstate(all="ignore"):  # Products of rows overflow long before the rows do
                 self.metric = self._form(coef, scale, blend, diagonal.sizes)
             self._due, self._age, self._first, self._least = False, 0, 0.0, math.inf
             self._cost *= 1 if self.metric else 4
-            self.gave_way = not self.metric and len(coef) <= MAX_NEWTON
+            self.gave_way = not self.metric and suits_newton(problem.model)
         return self.metric or diagonal
 
     def _form(self, coef: Array, scale: float, blend: float, sizes: Array) -> Metric | None:

@@ -67,14 +67,11 @@ def fit_linear(
         ranks.agree(l2=l2, l1=l1, scale=scale, solver=method, start=start, callback=bool(callback))
         route = Route(model, l2, l1, scale, method, callback)
         route.solve(start)
-        tried = []
-        while route.solver.gave_way:
-            tried.append(type(route.solver))
-            steps, route = route.steps, Route(model, l2, l1, scale, method, callback, tried)
-            route.steps = steps
+        while successor := route.successor():
+            route = successor
             route.solve(None)
         errors, weights, objective = route.assess()
-    coef = route.basis.to_user(route.coef.reshape(model.outputs, -1))
+    coef = route.to_user(route.coef)
     features, single = model.design.features, model.outputs == 1
     if not single:
         free = slice(features if l1 else 0, None)
@@ -124,7 +121,7 @@ def _warn(route: Route, model: Model) -> None:
     design, aliased = model.design, route.basis.aliased.nonzero()[0]
     if model.count < design.width and not route.penalised:
         cause = f"it has {model.count} rows for {design.width} coefficients"
-    elif len(aliased):
+    elif len(aliased) and not route.rotation:
         names = [*map(repr, model.names or range(design.features)), "the intercept"]
         listed = [names[j] for j in aliased[:_NAMED_COLUMNS]]
         more = f" and {len(aliased) - len(listed)} more" * (len(aliased) > len(listed))

@@ -79,11 +79,11 @@ class Diagonal:
     """The Hessian as if its columns, once centred, were uncorrelated. Outputs share one."""
 
     def __init__(self, variances: Array, means: Array) -> None:
-        self.sizes, self._inverses, self._means = np.sqrt(variances), 1 / variances, means
+        self.sizes, self._inverses, self.means = np.sqrt(variances), 1 / variances, means
 
     def solve(self, right: Array) -> Array:
         solution = right.copy()
-        kernels.diagonal_solve(self._inverses, self._means, solution)
+        kernels.diagonal_solve(self._inverses, self.means, solution)
         return solution
 
 

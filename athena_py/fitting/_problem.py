@@ -30,6 +30,11 @@ class Point(NamedTuple):
     matrix: Array
 
 
+def ridge_matrix(ridge: Array) -> Array:
+    """The Hessian of an l2 penalty, from its diagonal or from a matrix root."""
+    return np.diag(ridge) if ridge.ndim == 1 else ridge.T @ ridge
+
+
 class Problem:
     """The mean of scale²·loss(residual / scale), plus penalties."""
 
@@ -38,9 +43,10 @@ class Problem:
         self.quadratic = type(model.loss) is MSELoss
         #: A quadratic's matrices, by their kind, which need no second pass.
         self.constants: dict[int, Array] = {}
-        if outputs > 1 and ridge is not None:
-            ridge = np.tile(ridge, outputs) if ridge.ndim == 1 else np.kron(np.eye(outputs), ridge)
-        self.ridge = ridge
+        self._root = None
+        if ridge is not None and ridge.ndim == 2:
+            self._root, ridge = ridge, np.kron(np.eye(outputs), ridge_matrix(ridge))
+        self.ridge = np.tile(ridge, outputs) if ridge is not None and ridge.ndim == 1 else ridge
         self.lasso = lasso if lasso is None else np.tile(lasso, outputs)
 
     def at(
@@ -66,8 +72,10 @@ class Problem:
         """The gradient of the l2 penalty."""
         if self.ridge is None:
             return np.zeros(len(coef))
-        pull: Array = self.ridge * coef if self.ridge.ndim == 1 else self.ridge @ coef
-        return pull
+        if (root := self._root) is None:
+            return np.asarray(self.ridge * coef)
+        # The square would round away all that holds a fit whose loss has become flat.
+        return np.ravel(coef.reshape(self.model.outputs, -1) @ root.T @ root)
 
     def penalty(self, coef: Array, pull: Array | None = None) -> float:
         total: float = 0.5 * kernels.inner(coef, self.pull(coef) if pull is None else pull)

@@ -11,12 +11,13 @@ from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting import _inference, _mm, _scale, _scipy
 from athena_py.fitting._basis import Basis
-from athena_py.fitting._descent import Descent
+from athena_py.fitting._descent import SEPARATED, Descent
 from athena_py.fitting._design import Design
 from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._interior import Interior, Kinks, find_kinks
 from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, MAX_NEWTON, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
+from athena_py.fitting._rotation import Rotation, can_rotate, suits_newton
 from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
@@ -40,8 +41,11 @@ class Route:
         estimate: str | None,
         method: str,
         callback: Callable[[dict[str, Any]], object] | None,
-        tried: Collection[type] = (),
+        tried: tuple[type, ...] = (),
+        rotation: Rotation | None = None,
     ) -> None:
+        self._given, self.rotation = (model, l2, l1, method, tried), rotation
+        model = rotation.model if rotation else model
         self.estimate, self.callback, self.steps, self.scale = estimate, callback, 0, 1.0
         self.basis = basis = Basis(model, l2, l1)
         self.penalised = bool(l2 or l1)
@@ -72,6 +76,25 @@ class Route:
         self.solver = kind(self.problem, basis.gram, self.dense, self.curvature, self._report)
         if isinstance(self.solver, _scipy.ScipyDescent):
             self.solver.method = method
+        if basis.sparse and self._has_last_resort():
+            self.solver.most_steps = 200 + 10 * min(model.count, model.design.width)  # As dear
+
+    def successor(self) -> "Route | None":
+        """The route to take from the start, if this one has given way."""
+        (model, l2, l1, method, tried), solver, rotation = self._given, self.solver, None
+        if (solver.gave_way or self.failure not in (None, SEPARATED)) and self._has_last_resort():
+            rotation = Rotation(model, self.basis.centre) if can_rotate(model) else None
+        elif not solver.gave_way:
+            return None
+        tried = (*tried, type(solver))
+        route = Route(model, l2, l1, self.estimate, method, self.callback, tried, rotation)
+        route.steps = self.steps
+        return route
+
+    def to_user(self, coef: Array) -> Array:
+        """A row for each output."""
+        user = self.basis.to_user(coef.reshape(self.model.outputs, -1))
+        return self.rotation.to_user(user) if self.rotation else user
 
     @cached_property
     def residuals(self) -> _scale.Residuals:
@@ -103,14 +126,16 @@ class Route:
             self.coef,
             self.scale,
         )
-        errors = np.full((model.outputs, len(basis.aliased)), np.nan)
+        errors = np.full((model.outputs, self._given[0].design.width), np.nan)
         if scale == 0:
-            errors[:, ~basis.aliased] = 0
+            if not self.rotation:
+                errors[:, ~basis.aliased] = 0
             sizes = self.residuals.sizes(coef)
             np.less_equal(sizes, 1e3 * basis.rounding(coef), out=sizes)
             return errors, sizes, 0.0
         kind, robust = _inference.outer_kind(model), model.residual and isinstance(solver, Descent)
         wanted = self.dense and not self.failure and model.effective_count > len(basis.gram)
+        wanted = wanted and not self.rotation
         weights = self.residuals.per_row
         classical = isinstance(model.loss, MSELoss) and model.loss._handle is not None
         matrix = kind * (wanted and not classical and isinstance(solver, Descent))
@@ -143,6 +168,12 @@ class Route:
         if model.weights is not None:
             weights[model.weights == 0] = 0
         return errors, weights, scale * (scale * sums.value)
+
+    def _has_last_resort(self) -> bool:
+        """Whether this is L-BFGS under `l2` alone, from which Newton's method can take over."""
+        model, l2, l1, _, _ = self._given
+        light = isinstance(self.solver, Descent) and not self.dense
+        return light and l2 > 0 and not l1 and suits_newton(model)
 
     def _wants_hessian(self, model: Model, method: str, exact: type[Interior] | None) -> bool:
         if exact not in (None, Interior):
@@ -252,9 +283,8 @@ class Route:
         self.steps += 1
         if self.callback is not None:
             value = self.problem.at(coef, scale).value if math.isnan(value) else value
-            user = self.basis.to_user(coef.reshape(self.model.outputs, -1))
             state = {"step": self.steps, "objective": float(value), "scale": float(scale)}
-            self.callback(state | {"coef": user.ravel().tolist()})
+            self.callback(state | {"coef": self.to_user(coef).ravel().tolist()})
 
     def _resume(self, start: Mapping[str, Any]) -> tuple[Array, float]:
         shape = (self.model.outputs, len(self.basis.aliased))

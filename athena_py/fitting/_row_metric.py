@@ -72,7 +72,7 @@ class RowMetric:
         assert slope is not None
         assert curvature is not None
         if model.outputs == 1:
-            return np.sqrt(self._shares * curvature[used, None])[None]
+            return np.reshape(np.sqrt(self._shares * curvature[used, None]), (1, -1, 1))
         masses = (slope + model.targets())[used, :, None]
         totals = masses.sum(axis=1, keepdims=True) + 1e-300
         values, vectors = np.linalg.eigh(masses * (np.eye(model.outputs) - masses.mT / totals))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from athena_py import HuberLoss, LinearObjective, fit_linear, get_loss
+from athena_py import ConvergenceWarning, HuberLoss, LinearObjective, fit_linear, get_loss
 
 L2 = 1e-3
 
@@ -45,18 +45,65 @@ def test_dense_fits_take_few_steps(name, shape, intercept):
 
 
 @pytest.mark.parametrize("name", ["mse", "huber"])
-def test_mixed_units_under_a_faint_penalty(name):
-    X, y, rng = data(name, 60, 550)
-    X *= 10 ** rng.uniform(-3, 3, 550)
-    fit = fit_linear(X, y, name, l2=1e-7)
+@pytest.mark.parametrize("features", [550, 2500])
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_mixed_units_under_a_faint_penalty(name, features, layout):
+    X, y, rng = data(name, 60, features)
+    X *= 10 ** rng.uniform(-3, 3, features)
+    weights, states = np.r_[0, rng.uniform(1, 2, 59)], []
+    fit = fit_linear(layout(X), y, name, l2=1e-7, sample_weight=weights, callback=states.append)
     # The rows are fitted all but exactly, by the least slopes that can do so.
+    X, y = X[1:], y[1:]
     least = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
     assert fit.converged
     assert_allclose(fit.coef, least, atol=1e-4 * np.abs(least).max())
+    assert_allclose(fit.predict(X), y, atol=1e-6)
+    assert_allclose(states[-1]["coef"][:-1], least, atol=1e-4 * np.abs(least).max())
+    assert fit.std_errors.shape == (features + 1,)
 
 
-def test_multinomial():
-    X, y, _ = data("cce", 400, 200)
+def faint_directions(rows, features):
+    """Two strong factors hide the directions that fit y; also returns the least slopes."""
+    rng = np.random.default_rng(1)
+    X = 1e3 * rng.normal(size=(rows, 2)) @ rng.normal(size=(2, features))
+    X += 0.01 * rng.normal(size=X.shape)
+    X *= 10 ** rng.uniform(-1, 1, features)
+    y = rng.normal(size=rows)
+    left, sizes, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    return X, y, (y - y.mean()) @ left * (sizes / (sizes**2 + rows * 1e-9 / 2)) @ right
+
+
+@pytest.mark.parametrize("shape", [(80, 2200), (510, 510)], ids=str)
+def test_directions_that_only_the_penalty_holds(shape):
+    X, y, least = faint_directions(*shape)
+    fit = fit_linear(X, y, "mse", l2=1e-9)
+    assert fit.converged
+    assert_allclose(fit.coef, least, atol=1e-6 * np.abs(least).max())
+
+
+def test_a_fit_that_cannot_be_proved_optimal_says_so(monkeypatch):
+    monkeypatch.setattr("athena_py.fitting._rotation.MAX_NEWTON", 0)
+    X, y, _ = faint_directions(40, 600)
+    with pytest.warns(ConvergenceWarning, match="l2 is too faint"):
+        assert not fit_linear(X, y, "mse", l2=1e-9).converged
+
+
+@pytest.mark.parametrize("name", ["bce", "cce"])
+@pytest.mark.parametrize("seed", range(4))
+def test_separable_classes_in_mixed_units_converge_under_a_faint_penalty(name, seed):
+    X, y, _ = data(name, 20, 100)
+    X *= 10 ** np.random.default_rng(seed).uniform(-3, 4, 100)
+    fit = fit_linear(X, y, name, l2=1e-8)
+    gradient = LinearObjective(X, y, fit.loss, l2=1e-8).gradient(
+        np.c_[np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept)].ravel()
+    )
+    assert fit.converged
+    assert gradient @ gradient / 1e-8 < 1e-6 * fit.objective
+
+
+@pytest.mark.parametrize("shape", [(400, 200), (60, 400)], ids=str)
+def test_multinomial(shape):
+    X, y, _ = data("cce", *shape)
     fit = fit_linear(X, y, "cce", l2=L2)
     assert_optimal(fit, X, y)
     assert fit.n_iter < 250
