@@ -68,7 +68,7 @@ class Basis:
 
     def to_user(self, coef: Array, shifted: bool = True) -> Array:
         """Slopes, then the intercept, along the last axis."""
-        user = coef.copy() if self._expand is None else coef @ self._expand.T
+        user = coef.copy() if self._expand is None else np.tensordot(coef, self._expand, (-1, 1))
         slopes = user[..., : self.features]
         slopes *= self.factor
         if self.intercept:

@@ -39,6 +39,8 @@ SEPARATED = (
     "never rises as coefficients grow; add a penalty, such as l2=1e-4"
 )
 
+_UNPROVED = "rounding error hides the optimum; the columns may be nearly collinear, so raise l2"
+
 
 class Descent:
     """Runs to the nearest minimum at a given scale, and may be run again from there.
@@ -91,7 +93,7 @@ class Descent:
         self._scale, self._blend, self._drift, self.failure = scale, blend, drift, None
         coef = self._descend(coef, max(tolerance, self.tolerance))
         if tolerance <= self.tolerance and not self.failure and self._in_doubt(self.point, True):
-            self.failure = "l2 is too faint beside X's columns to be sure of the least penalty"
+            self.failure = _UNPROVED
         return coef
 
     def _descend(self, coef: Array, tolerance: float) -> Array:
@@ -141,9 +143,10 @@ class Descent:
             refresh = self._wants_hessian(age, rate, size, tolerance)
             trial, length = (None, 0.0) if small else self._search(point, step, length, refresh)
             if trial is None:
-                if fresh and (
-                    size < max(_EXACT, 10 * tolerance) or decrement <= (100 * rounding) ** 2
-                ):
+                rounded = decrement <= (100 * rounding) ** 2
+                if fresh and (size < max(_EXACT, 10 * tolerance) or rounded):
+                    if final and self._in_doubt(point, rounded or size <= TOLERANCE):
+                        self.failure = _UNPROVED
                     return point.coef
                 if fresh and not self._damp(1e3):
                     self.failure = "no step lowers the loss, which may not be smooth enough"
@@ -193,9 +196,9 @@ class Descent:
         return self._eager or self._blend > 0 or finishing or slow
 
     def _in_doubt(self, point: Point, finished: bool) -> bool:
-        """Whether `l2` fails to prove the point optimal. In the end, a penalty that is itself
-        negligible need not: the fit is then as sure as one without."""
-        if self._full is None:
+        """Whether L-BFGS may have missed a direction of little curvature. Where no penalty can
+        rule that out, it must have `finished` to the tolerance of Newton's method."""
+        if self._full is None or self.problem.lasso is not None:
             return False
         penalty = self.problem.penalty(point.coef)
         least = _GAP * (point.squared_slope / max(point.curvature, self.curvature) + penalty)

@@ -54,7 +54,7 @@ class FullMetric:
         self._age += 1
         if self.metric:
             self._due = self._age >= self._again
-        elif 1 < excess < math.inf:
+        elif 0 < excess < math.inf:
             self._first, self._least = self._first or excess, min(self._least, excess)
             pace = math.log(self._first / self._least) / self._age
             slow = self._age > 2 + self._cost / 5 and math.log(self._least) > pace * self._cost
@@ -67,7 +67,7 @@ class FullMetric:
         Along some directions the penalty may be all the curvature, but there is never less.
         """
         if self.metric or self._penalty is None:
-            return False
+            return not self.metric
         return not kernels.inner(point.gradient, self._penalty.solve(point.gradient)) <= 2 * least
 
     def best(self, coef: Array, scale: float, blend: float, diagonal: Diagonal) -> Metric:
@@ -80,7 +80,7 @@ class FullMetric:
                 self.metric = self._form(coef, scale, blend, diagonal.sizes)
             self._due, self._age, self._first, self._least = False, 0, 0.0, math.inf
             self._cost *= 1 if self.metric else 4
-            self.gave_way = not self.metric and suits_newton(problem.model)
+            self.gave_way = not self.metric and suits_newton(problem.model, bool(self._penalty))
         return self.metric or diagonal
 
     def _form(self, coef: Array, scale: float, blend: float, sizes: Array) -> Metric | None:

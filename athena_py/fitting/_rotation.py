@@ -4,7 +4,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py.fitting._design import Design
-from athena_py.fitting._model import MAX_NEWTON, Model
+from athena_py.fitting._model import MAX_HESSIAN, MAX_NEWTON, Model
 
 #: It holds X in full, a few times over.
 _MOST_ENTRIES = 1 << 26
@@ -17,9 +17,13 @@ def can_rotate(model: Model) -> bool:
     return small and rows < features and model.ranks.size == 1
 
 
-def suits_newton(model: Model) -> bool:
-    """Whether Newton's method can take the problem, rotated or as it is."""
-    return model.outputs * model.design.width <= MAX_NEWTON or can_rotate(model)
+def suits_newton(model: Model, penalised: bool) -> bool:
+    """Whether Newton's method can take over from L-BFGS, rotated or not. Nothing else can make
+    sure of a fit without a penalty, so there it is worth more time."""
+    size = model.outputs * model.design.width
+    if penalised:
+        return size <= MAX_NEWTON or can_rotate(model)
+    return size <= MAX_HESSIAN and model.count >= model.design.width
 
 
 class Rotation:

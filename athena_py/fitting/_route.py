@@ -82,7 +82,7 @@ class Route:
     def successor(self) -> "Route | None":
         """The route to take from the start, if this one has given way."""
         (model, l2, l1, method, tried), solver, rotation = self._given, self.solver, None
-        if (solver.gave_way or self.failure not in (None, SEPARATED)) and self._has_last_resort():
+        if self._has_last_resort() and self._fell_short():
             rotation = Rotation(model, self.basis.centre) if can_rotate(model) else None
         elif not solver.gave_way:
             return None
@@ -170,10 +170,18 @@ class Route:
         return errors, weights, scale * (scale * sums.value)
 
     def _has_last_resort(self) -> bool:
-        """Whether this is L-BFGS under `l2` alone, from which Newton's method can take over."""
+        """Whether this is L-BFGS without `l1`, from which Newton's method can take over."""
         model, l2, l1, _, _ = self._given
         light = isinstance(self.solver, Descent) and not self.dense
-        return light and l2 > 0 and not l1 and suits_newton(model)
+        return light and not l1 and suits_newton(model, l2 > 0)
+
+    def _fell_short(self) -> bool:
+        if self.solver.gave_way or self.failure or self.penalised:
+            return self.solver.gave_way or self.failure not in (None, SEPARATED)
+        # Slopes that cancel each other this far leave a gradient that is mostly rounding error.
+        rounding = max(map(self.basis.rounding, self.coef.reshape(self.model.outputs, -1)))
+        signal = self.basis.mean_square_y if self.model.residual else 1
+        return rounding**2 > 1e-18 * signal + 1e-270
 
     def _wants_hessian(self, model: Model, method: str, exact: type[Interior] | None) -> bool:
         if exact not in (None, Interior):

@@ -81,10 +81,23 @@ def test_directions_that_only_the_penalty_holds(shape):
     assert_allclose(fit.coef, least, atol=1e-6 * np.abs(least).max())
 
 
+@pytest.mark.parametrize("noise", [1e-3, 1e-5, 1e-6, 1e-7, 1e-8])
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_faint_directions_without_a_penalty(monkeypatch, noise, layout):
+    monkeypatch.setattr("athena_py.fitting._route.MAX_NEWTON", 0)
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(150, 3)) @ rng.normal(size=(3, 100)) + noise * rng.normal(size=(150, 100))
+    y = rng.normal(size=150)
+    fit = fit_linear(layout(X), y, "mse")
+    assert fit.converged
+    least = np.linalg.qr(np.c_[X, np.ones(150), y], mode="r")[-1, -1] ** 2 / 150
+    assert_allclose(fit.objective, least, rtol=1e-6)
+
+
 def test_a_fit_that_cannot_be_proved_optimal_says_so(monkeypatch):
     monkeypatch.setattr("athena_py.fitting._rotation.MAX_NEWTON", 0)
     X, y, _ = faint_directions(40, 600)
-    with pytest.warns(ConvergenceWarning, match="l2 is too faint"):
+    with pytest.warns(ConvergenceWarning, match="hides the optimum"):
         assert not fit_linear(X, y, "mse", l2=1e-9).converged
 
 
