@@ -1,0 +1,50 @@
+"""The blocked products and factorisation, against NumPy, across the edges of their blocks."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from athena_py.fitting._metric import cholesky, row_products
+
+pytestmark = pytest.mark.kernels
+
+
+def definite(size):
+    root = np.random.default_rng(size).normal(size=(size, size + 5))
+    return root @ root.T + np.eye(size)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (7, 25, 3), (24, 23, 256), (289, 49, 257), (50, 301, 600)]
+)
+def test_row_products(shape):
+    rng = np.random.default_rng(0)
+    left, right = (rng.normal(size=(rows, shape[2])) for rows in shape[:2])
+    np.testing.assert_allclose(row_products(left, right), left @ right.T, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 2, 32, 33, 34, 65, 311])
+def test_factor_its_inverse_and_division(size):
+    matrix, right = definite(size), np.arange(size) - 2.5
+    factor, expected = cholesky(matrix, 1e-13), np.linalg.cholesky(matrix)
+    np.testing.assert_allclose(factor.lower, expected, rtol=0, atol=1e-11)
+    np.testing.assert_allclose(factor.inverse_root() @ expected, np.eye(size), rtol=0, atol=1e-12)
+    np.testing.assert_allclose(matrix @ factor.solve(right), right, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("entry", [-1.0, 0.0, np.nan, np.inf])
+@pytest.mark.parametrize("at", [0, 40, 99])
+def test_no_factor_with_a_bad_diagonal(at, entry):
+    matrix = definite(100)
+    matrix[at, at] = entry
+    assert cholesky(matrix, 1e-13) is None
+
+
+def test_same_bits_on_any_number_of_threads():
+    matrix, found = definite(700), set()
+    for threads in (1, 2, 7):
+        with threadpool_limits(threads, "openmp"):
+            factor = cholesky(matrix, 1e-13)
+            parts = factor.lower, factor.inverse_root(), row_products(matrix, matrix[:333])
+        found.add(b"".join(part.tobytes() for part in parts))
+    assert len(found) == 1
