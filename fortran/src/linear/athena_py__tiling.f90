@@ -46,7 +46,8 @@ contains
     tile_height = max(64, max_height / outputs)
     if (.not. design%sparse .and. design%rows > 0) then
       if (square) then
-        tile_height = min(tile_height, gram_height / merge(2, 1, design%padded > 16 .and. .not. is_wide(design)))
+        tile_height = min(tile_height, &
+                          gram_height / merge(2, 1, design%padded > 16 .and. .not. is_wide(design)))
       else if (design%parts(1)%column_step > 1) then
         ! Each column is a run of its own, and its length matters more than the cache does.
         tile_height = min(tile_height, max(64, 2**19 / design%padded))
