@@ -88,6 +88,22 @@ def logistic(rows, l2, *names):
     return solvers(linear_model.LogisticRegression, names, C=1 / (rows * l2) if l2 else np.inf)
 
 
+def ridges(shape, l2):
+    """Against the fastest solver, and on dense X also against the default one, which is exact."""
+    make = partial(solvers, linear_model.Ridge, alpha=shape[0] * l2 / 2)
+    yield "Ridge", "mse", shape, make(["auto", "lsqr"]), 1, {"l2": l2}
+    if len(shape) != 3:
+        yield "Ridge, exact peer", "mse", shape, make(["cholesky"]), 1, {"l2": l2}
+
+
+def penalised(shape, l2, l1):
+    logistics = logistic(shape[0], l2, "lbfgs", "newton-cg")
+    lasso = {"scikit-learn": estimator(linear_model.Lasso, alpha=l1 / 2)}
+    yield "Logistic, l2", "bce", shape, logistics, 1, {"l2": l2}
+    yield from ridges(shape, l2)
+    yield "Lasso", "mse", shape, lasso, 1, {"l1": l1}
+
+
 def rlm(X, y):
     return sm.RLM(y, np.c_[X, np.ones(len(y))], sm.robust.norms.HuberT()).fit().params
 
@@ -99,6 +115,7 @@ def quantreg(X, y):
 def fit_row(case, loss, shape, peers, target, **options):
     X, y = data(loss, *shape)
     loss = HuberLoss(1.345) if options.get("scale") else loss
+    slack = 1e-10 if "exact peer" in case else 1e-12  # Our steps stop just short of such a peer
 
     def check(fit, theirs):
         def objective(params):
@@ -110,7 +127,7 @@ def fit_row(case, loss, shape, peers, target, **options):
             return s * s * fit.loss((X @ slopes + params[-1]) / s, y / s) + penalty
 
         assert fit.converged
-        assert objective(np.append(fit.coef, fit.intercept)) <= objective(theirs) * (1 + 1e-12)
+        assert objective(np.append(fit.coef, fit.intercept)) <= objective(theirs) * (1 + slack)
 
     calls = {name: partial(peer, X, y) for name, peer in peers.items()}
     ours = partial(fit_linear, X, y, loss, **options)
@@ -158,7 +175,7 @@ def rows():
 
     small, wide, sparse = (1_000, 10), (2_000, 5_000), (100_000, 20_000, 0.002)
     newton = ("lbfgs", "newton-cholesky")
-    poisson, ridge, lasso = linear_model.PoissonRegressor, linear_model.Ridge, linear_model.Lasso
+    poisson = linear_model.PoissonRegressor
     cases = [
         ("Huber", "huber", TALL, huber_peers(TALL[0]), 20, {}),
         ("Huber", "huber", small, huber_peers(small[0]), 4, {}),
@@ -168,41 +185,16 @@ def rows():
         ("Median", "mae", (100_000, 10), {"statsmodels QuantReg": quantreg}, 5, {}),
     ]
     for shape, l2, l1 in ((wide, 1e-2, 0.1), (sparse, 1e-5, 1e-3)):
-        count = shape[0]
-        ridges = solvers(ridge, ("auto", "lsqr"), alpha=count * l2 / 2)
-        cases += [
-            (
-                "Logistic, l2",
-                "bce",
-                shape,
-                logistic(count, l2, "lbfgs", "newton-cg"),
-                1,
-                {"l2": l2},
-            ),
-            ("Ridge", "mse", shape, ridges, 1, {"l2": l2}),
-            (
-                "Lasso",
-                "mse",
-                shape,
-                {"scikit-learn": estimator(lasso, alpha=l1 / 2)},
-                1,
-                {"l1": l1},
-            ),
-        ]
+        cases += penalised(shape, l2, l1)
     sparser = {"l1_ratio": 1, "C": 1 / (sparse[0] * 1e-4), "random_state": 0}
     liblinear = solvers(linear_model.LogisticRegression, ["liblinear"], **sparser)
     cases += [
         ("Logistic, l1", "bce", sparse, liblinear, 1, {"l1": 1e-4}),
         ("Logistic, l2", "bce", (120, 900), logistic(120, 0.01, "lbfgs"), 1, {"l2": 0.01}),
-        ("Ridge", "mse", (5_000, 400), solvers(ridge, ("auto", "lsqr"), alpha=1), 1, {"l2": 4e-4}),
+        *ridges((5_000, 400), 4e-4),
     ]
     for shape in (1_500, 1_500, None, 40), (300, 4_000, None, 40):
-        ridges = solvers(ridge, ("auto", "lsqr"), alpha=shape[0] * 1e-3 / 2)
-        logistics = logistic(shape[0], 1e-3, "lbfgs", "newton-cg")
-        cases.append(("Ridge", "mse", shape, ridges, 1, {"l2": 1e-3}))
-        cases.append(("Logistic, l2", "bce", shape, logistics, 1, {"l2": 1e-3}))
-        descent = {"scikit-learn": estimator(lasso, alpha=1e-2 / 2)}
-        cases.append(("Lasso", "mse", shape, descent, 1, {"l1": 1e-2}))
+        cases += penalised(shape, 1e-3, 1e-2)
     margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
     for shape, l2 in margins:
         machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)
