@@ -115,7 +115,6 @@ def quantreg(X, y):
 def fit_row(case, loss, shape, peers, target, **options):
     X, y = data(loss, *shape)
     loss = HuberLoss(1.345) if options.get("scale") else loss
-    slack = 1e-10 if "exact peer" in case else 1e-12  # Our steps stop just short of such a peer
 
     def check(fit, theirs):
         def objective(params):
@@ -127,7 +126,7 @@ def fit_row(case, loss, shape, peers, target, **options):
             return s * s * fit.loss((X @ slopes + params[-1]) / s, y / s) + penalty
 
         assert fit.converged
-        assert objective(np.append(fit.coef, fit.intercept)) <= objective(theirs) * (1 + slack)
+        assert objective(np.append(fit.coef, fit.intercept)) <= objective(theirs) * (1 + 1e-12)
 
     calls = {name: partial(peer, X, y) for name, peer in peers.items()}
     ours = partial(fit_linear, X, y, loss, **options)

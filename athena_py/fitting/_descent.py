@@ -69,6 +69,8 @@ class Descent:
         self.most_steps = _NEWTON_STEPS if dense else _STEPS_WITHOUT_HESSIAN
         self._full = None if dense else FullMetric(problem, gram[1])
         self._quadratic = problem.quadratic and not self.dense and problem.lasso is None
+        if self._quadratic:  # A few more steps give the twelve digits of a direct solve
+            self.tolerance /= 4
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
         #: Its last point, the Hessian's factor if that was exact there, and its last step's size.
