@@ -22,8 +22,9 @@ from athena_py.fitting._problem import Point, Problem, Report
 #: A fit has converged once a step would move the fitted values by this share of the residuals'
 #: size, or by rounding error. That last step is still taken.
 TOLERANCE, TOLERANCE_WITHOUT_HESSIAN = 1e-10, 1e-6
-#: The share of the objective by which a fit without the Hessian may be short of the optimum.
-_GAP = 1e-7
+#: The share of the objective by which a fit without the Hessian may be short of the optimum:
+#: under l2 alone, and under l1.
+_GAP, _L1_GAP = 1e-7, 1e-6
 #: A true Newton step of this size leaves an error of about its square.
 _EXACT = 1e-7
 _NEWTON_STEPS, _STEPS_WITHOUT_HESSIAN, _TRIALS = 500, 20_000, 60
@@ -129,6 +130,9 @@ class Descent:
             small = small or (fresh and self.dense and previous / 2 < size < 1e-8)
             if not self._residual:
                 reach, extent = self._reach(step), 1 + self._reach(point.coef)
+                if small and reach > 1e-5 * extent and self.problem.lasso is not None:
+                    # Steps may wander among tied optima, which a diagonal `gram` takes for a move.
+                    reach = self.problem.model.root_mean_square(step)
                 adrift = reach > 1e-2 and decrement < 1e-11 * first_value
                 if adrift and self._falls_for_ever(point, step, first_value):
                     self.failure = SEPARATED
@@ -200,8 +204,12 @@ class Descent:
     def _in_doubt(self, point: Point, finished: bool) -> bool:
         """Whether L-BFGS may have missed a direction of little curvature. Where no penalty can
         rule that out, it must have `finished` to the tolerance of Newton's method."""
-        if self._full is None or self.problem.lasso is not None:
+        if self._full is None:
             return False
+        if (lasso := self.problem.lasso) is not None:
+            # No move can gain more than this share of what the penalty would charge for it.
+            unmet = np.abs(self.problem.least_gradient(point)) > _L1_GAP * lasso
+            return not finished and bool(unmet[lasso > 0].any())
         penalty = self.problem.penalty(point.coef)
         least = _GAP * (point.squared_slope / max(point.curvature, self.curvature) + penalty)
         return not (finished and penalty <= least) and self._full.may_be_short(point, least)
@@ -244,8 +252,10 @@ class Descent:
             metric = self._full.best(point.coef, self._scale, self._blend, diagonal)
             self.memory = Memory(metric, self._memory_length(), self._quadratic)
             return point
-        while (factor := cholesky(point.matrix, 1e-13)) is None and self._damp(30):
-            if self.problem.lasso is not None and self._convex and self._blend > 1e-4:
+        while (factor := cholesky(point.matrix, 1e-13)) is None:
+            # l1 copes with collinear columns, which no blend would cure.
+            enough = self.problem.lasso is not None and self._convex and self._blend > 0
+            if enough or not self._damp(30):
                 break
             point = self._at(point.coef, True)
         self.exact = None if self._blended else factor
@@ -319,6 +329,7 @@ class Descent:
         noise = 1e-14 * abs(point.value)
         noise += self._rounding(point) * math.sqrt(point.squared_slope / self.curvature)
         best, low, low_slope, high, high_slope = None, 0.0, start, math.inf, math.nan
+        projected = problem.lasso is not None and not self.dense
         for _ in range(_TRIALS):
             trial = self._at(self._move(point, step, length), hessian)
             taken = step if problem.lasso is None else (trial.coef - point.coef) / length
@@ -326,7 +337,7 @@ class Descent:
             fall = point.value - trial.value
             lower = fall >= -noise or (self._convex and slope <= 0 and taken is step)
             if lower and (slope <= -0.5 * start or fall > noise - 0.1 * length * start):
-                if slope >= 0.9 * start or problem.lasso is not None or length > 1e30:
+                if slope >= 0.9 * start or projected or length > 1e30:
                     return trial, length
                 best, low, low_slope = trial, length, slope
             else:

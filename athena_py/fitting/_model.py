@@ -133,6 +133,12 @@ class Model:
     def predict(self, coef: Array) -> Array:
         return self.design.predict(coef.reshape(self.outputs, -1) if self.outputs > 1 else coef)
 
+    def root_mean_square(self, coef: Array) -> float:
+        """Of the linear predictor, over all ranks' rows."""
+        used = self.used_rows()
+        squares = np.square(self.predict(coef)[used]).reshape(len(used), self.outputs).sum(axis=1)
+        return math.sqrt(self.ranks.sum(float(np.sum(self.shares(used) * squares))))
+
     def has_weight(self) -> Array | bool:
         """Which rows count, as a mask for NumPy's `where`."""
         return True if self.weights is None else self.weights > 0
