@@ -3,6 +3,7 @@
 A file of more than 2**31 elements is fitted only on request: python benchmarks/cluster.py huge
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -185,6 +186,8 @@ def help_time():
 
 
 def cases(folder):
+    # As pip does. An editable install saves no bytecode, and would compile it at every start.
+    compileall.compile_dir(Path(__file__).parents[1] / "athena_py", quiet=1)
     for features in (3, 10, 50):
         if wanted(f"csv {features} features"):
             yield from_csv(folder, features)
