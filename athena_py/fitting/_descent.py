@@ -22,6 +22,8 @@ from athena_py.fitting._problem import Point, Problem, Report
 #: A fit has converged once a step would move the fitted values by this share of the residuals'
 #: size, or by rounding error. That last step is still taken.
 TOLERANCE, TOLERANCE_WITHOUT_HESSIAN = 1e-10, 1e-6
+#: With a few more steps, conjugate gradients give the twelve digits of a direct solve.
+_TOLERANCE_OF_QUADRATIC = 2.5e-7
 #: The share of the objective by which a fit without the Hessian may be short of the optimum:
 #: under l2 alone, and under l1.
 _GAP, _L1_GAP = 1e-7, 1e-6
@@ -56,7 +58,11 @@ class Descent:
         self.problem, self.report, self.gram, self.curvature = problem, report, gram, curvature
         model = problem.model
         self.dense = dense
-        self.tolerance = TOLERANCE if self.dense else TOLERANCE_WITHOUT_HESSIAN
+        self._quadratic = problem.quadratic and not dense and problem.lasso is None
+        #: Whether a step stops each slope that would cross zero, as L-BFGS must under l1.
+        self._projected = problem.lasso is not None and not dense
+        light = _TOLERANCE_OF_QUADRATIC if self._quadratic else TOLERANCE_WITHOUT_HESSIAN
+        self.tolerance = TOLERANCE if dense else light
         self._matrix = HESSIAN if self.dense else DIAGONAL
         self._residual, self._convex = model.residual, model.loss.convex
         self._size = model.outputs * model.design.width
@@ -69,9 +75,6 @@ class Descent:
         self.may_sample = False
         self.most_steps = _NEWTON_STEPS if dense else _STEPS_WITHOUT_HESSIAN
         self._full = None if dense else FullMetric(problem, gram[1])
-        self._quadratic = problem.quadratic and not self.dense and problem.lasso is None
-        if self._quadratic:  # A few more steps give the twelve digits of a direct solve
-            self.tolerance /= 4
         #: Why the last run stopped short, if it did.
         self.failure: str | None = None
         #: Its last point, the Hessian's factor if that was exact there, and its last step's size.
@@ -288,7 +291,8 @@ class Descent:
 
     def _move(self, point: Point, step: Array, length: float) -> Array:
         coef = point.coef + (step if length == 1 else length * step)
-        if self.problem.lasso is not None and not self.dense:
+        if self._projected:
+            assert self.problem.lasso is not None
             coef[(coef * point.coef < 0) & (self.problem.lasso > 0)] = 0
         return coef
 
@@ -329,7 +333,6 @@ class Descent:
         noise = 1e-14 * abs(point.value)
         noise += self._rounding(point) * math.sqrt(point.squared_slope / self.curvature)
         best, low, low_slope, high, high_slope = None, 0.0, start, math.inf, math.nan
-        projected = problem.lasso is not None and not self.dense
         for _ in range(_TRIALS):
             trial = self._at(self._move(point, step, length), hessian)
             taken = step if problem.lasso is None else (trial.coef - point.coef) / length
@@ -337,7 +340,7 @@ class Descent:
             fall = point.value - trial.value
             lower = fall >= -noise or (self._convex and slope <= 0 and taken is step)
             if lower and (slope <= -0.5 * start or fall > noise - 0.1 * length * start):
-                if slope >= 0.9 * start or projected or length > 1e30:
+                if slope >= 0.9 * start or self._projected or length > 1e30:
                     return trial, length
                 best, low, low_slope = trial, length, slope
             else:

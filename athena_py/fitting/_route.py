@@ -44,7 +44,8 @@ class Route:
         tried: tuple[type, ...] = (),
         rotation: Rotation | None = None,
     ) -> None:
-        self._given, self.rotation = (model, l2, l1, method, tried), rotation
+        self._given_model, self._l2, self._l1 = model, l2, l1
+        self._method, self._tried, self.rotation = method, tried, rotation
         model = rotation.model if rotation else model
         self.estimate, self.callback, self.steps, self.scale = estimate, callback, 0, 1.0
         self.basis = basis = Basis(model, l2, l1)
@@ -77,17 +78,20 @@ class Route:
         if isinstance(self.solver, _scipy.ScipyDescent):
             self.solver.method = method
         if basis.sparse and self._has_last_resort():
-            self.solver.most_steps = 200 + 10 * min(model.count, model.design.width)  # As dear
+            # By then L-BFGS has cost about as much as Newton's method would.
+            self.solver.most_steps = 200 + 10 * min(model.count, model.design.width)
 
     def successor(self) -> "Route | None":
         """The route to take from the start, if this one has given way."""
-        (model, l2, l1, method, tried), solver, rotation = self._given, self.solver, None
+        model, rotation = self._given_model, None
         if self._has_last_resort() and self._fell_short():
             rotation = Rotation(model, self.basis.centre) if can_rotate(model) else None
-        elif not solver.gave_way:
+        elif not self.solver.gave_way:
             return None
-        tried = (*tried, type(solver))
-        route = Route(model, l2, l1, self.estimate, method, self.callback, tried, rotation)
+        tried = (*self._tried, type(self.solver))
+        route = Route(
+            model, self._l2, self._l1, self.estimate, self._method, self.callback, tried, rotation
+        )
         route.steps = self.steps
         return route
 
@@ -126,7 +130,7 @@ class Route:
             self.coef,
             self.scale,
         )
-        errors = np.full((model.outputs, self._given[0].design.width), np.nan)
+        errors = np.full((model.outputs, self._given_model.design.width), np.nan)
         if scale == 0:
             if not self.rotation:
                 errors[:, ~basis.aliased] = 0
@@ -171,13 +175,16 @@ class Route:
 
     def _has_last_resort(self) -> bool:
         """Whether this is L-BFGS without `l1`, from which Newton's method can take over."""
-        model, l2, l1, _, _ = self._given
         light = isinstance(self.solver, Descent) and not self.dense
-        return light and not l1 and suits_newton(model, l2 > 0)
+        return light and not self._l1 and suits_newton(self._given_model, self._l2 > 0)
 
     def _fell_short(self) -> bool:
-        if self.solver.gave_way or self.failure or self.penalised:
-            return self.solver.gave_way or self.failure not in (None, SEPARATED)
+        if self.solver.gave_way:
+            return True
+        if self.failure:
+            return self.failure != SEPARATED
+        if self.penalised:
+            return False
         # Slopes that cancel each other this far leave a gradient that is mostly rounding error.
         rounding = max(map(self.basis.rounding, self.coef.reshape(self.model.outputs, -1)))
         signal = self.basis.mean_square_y if self.model.residual else 1
