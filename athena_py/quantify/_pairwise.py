@@ -6,7 +6,8 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
@@ -64,11 +65,37 @@ def run_means(
 
     What Fortran does not cover comes from `table(points, items)`, a few points at a time.
     """
-    if pairs is not None and not (issparse(points) or issparse(items)):
-        means, log_scale = pairs.means(points, items, starts)
-        return np.multiply(means.T, np.exp(log_scale)[:, None], order="C")
+    if pairs is not None:
+        if not (issparse(points) or issparse(items)):
+            means, log_scale = pairs.means(points, items, starts)
+            return np.multiply(means.T, np.exp(log_scale)[:, None], order="C")
+        points, items = _near_zero(points, items)
     sums = [
         np.add.reduceat(table(points[run], items), starts[:-1], axis=1)
         for run in batches(points.shape[0], items.shape[0])
     ]
     return np.asarray(np.concatenate(sums) / np.diff(starts))
+
+
+def _near_zero(points: Any, items: Any) -> tuple[Any, Any]:
+    """Centre the columns that lie far from zero, such as dates, which are mostly filled anyway.
+
+    scikit-learn finds distances as |x|² + |y|² - 2x·y, in which those would cancel all else.
+    """
+    mean, variance = column_moments(items)
+    centre = np.where(mean**2 > variance, mean, 0)[None]
+
+    def moved(rows: Any) -> Any:
+        if not issparse(rows):
+            return rows - centre
+        return rows - csr_array(np.ones((rows.shape[0], 1))) @ csr_array(centre)
+
+    return (moved(points), moved(items)) if centre.any() else (points, items)
+
+
+def column_moments(items: Any) -> tuple[Array, Array]:
+    """Each column's mean and variance."""
+    mean, variance = (
+        mean_variance_axis(items, 0) if issparse(items) else (items.mean(axis=0), items.var(axis=0))
+    )
+    return mean, variance

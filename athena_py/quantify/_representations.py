@@ -7,17 +7,15 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
-from sklearn.metrics.pairwise import pairwise_distances, pairwise_kernels
-from sklearn.utils.sparsefuncs import mean_variance_axis
+from sklearn.metrics.pairwise import euclidean_distances, pairwise_distances, pairwise_kernels
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.losses._base import number, positive
 from athena_py.quantify._bags import Bags, rows_of
 from athena_py.quantify._checks import whole_number
-from athena_py.quantify._pairwise import Distance, Pairs, Profile, run_means
+from athena_py.quantify._pairwise import Distance, Pairs, Profile, column_moments, run_means
 from athena_py.quantify._sources import Reads
 
 
@@ -136,9 +134,10 @@ class DistanceRepresentation(_PairwiseRepresentation):
             raise ValueError(f"metric must depend on a pair alone, unlike {self.metric!r}")
         name = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}.get(self.metric)
         distance = Distance.__members__.get(name or self.metric)
-        return Pairs(distance) if distance else None, partial(
-            pairwise_distances, metric=self.metric
-        )
+        if distance is Distance.sqeuclidean:  # Under that name, scikit-learn refuses sparse input
+            return Pairs(distance), partial(euclidean_distances, squared=True)
+        table = partial(pairwise_distances, metric=self.metric)
+        return Pairs(distance) if distance else None, table
 
 
 @dataclass(repr=False, eq=False)
@@ -160,7 +159,7 @@ class KernelMeanRepresentation(_PairwiseRepresentation):
         if self.kernel == "precomputed":
             raise ValueError("kernel must be a function of a pair of items, not 'precomputed'")
         if self.gamma is None:
-            spread = mean_variance_axis(items, 0)[1] if issparse(items) else items.var(axis=0)
+            spread = column_moments(items)[1]
             total = np.sum(np.sqrt(spread) if self.kernel == "laplacian" else spread)
             self.gamma_ = 1 / total if total > 0 else 1.0
         else:

@@ -5,12 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array, csr_matrix
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import chisquare
 from threadpoolctl import threadpool_limits
 
-from athena_py.quantify import DistanceRepresentation, HistogramRepresentation, KDERepresentation
+from athena_py.quantify import (
+    MMD_RKHS,
+    DistanceRepresentation,
+    EDx,
+    HistogramRepresentation,
+    KDERepresentation,
+)
 from athena_py.quantify._bags import Bags
 from athena_py.quantify._pairwise import Distance, Pairs, Profile
 
@@ -106,3 +113,21 @@ def test_resamples_are_uniform_independent_and_stay_in_their_bag():
 def test_a_representation_used_alone_checks_its_width(kind, train):
     with pytest.raises(ValueError, match="items"):
         kind().fit(train.X, train.y).transform(train.X[:, :3])
+
+
+@pytest.mark.parametrize("method", [EDx(), EDx(metric="sqeuclidean"), MMD_RKHS()], ids=repr)
+@pytest.mark.parametrize(
+    ("training", "bag"),
+    [
+        (csr_matrix, csr_matrix),
+        (csr_array, csr_array),
+        (csr_array, np.array),
+        (np.array, csr_array),
+    ],
+)
+def test_a_date_among_sparse_features_cancels_nothing(method, training, bag):
+    rng, y = np.random.default_rng(0), np.arange(90) % 3
+    X = np.maximum(rng.normal(size=(90, 6)) + np.eye(3, 6)[y], 0)
+    X[:, 5] += 1.6e9
+    found = method.fit(training(X), y).predict(bag(X[y > 0]))
+    assert_allclose(found, [0, 0.5, 0.5], atol=1e-7)
