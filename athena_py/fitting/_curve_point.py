@@ -7,6 +7,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
+from athena_py.fitting._metric import EPSILON
 from athena_py.losses import PointwiseLoss
 
 if TYPE_CHECKING:
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 # The offset of a point is the length of its Gauss-Newton step, measured in the model's values, over
 # that of the residuals' pull (Bates and Watts, 1981). It has no units.
 POLISHED_OFFSET, CONVERGED_OFFSET = 1e-9, 1e-6
-_ROUNDING = 8 * float(np.finfo(float).eps)
+# For a model in float64. In float32, differences take steps that are `coarseness` times longer.
+_ROUNDING = 8 * EPSILON
 _RANK_TOLERANCE = 1e-9  # Just above the error of differences
 _WALL = 1e300  # Stands for a loss that is not finite, so that the search steps back
 _LEAST_STIFFNESS = 1e-300  # As in athena_py__gauss_newton
+_ADVICE = "try another p0, and if the model computes in float32, let it return float32"
 
 
 class Point:
@@ -44,11 +47,13 @@ class Point:
             self.params,
         )  # fmt: skip
         self._stiffest, squared_slopes, squared_values, gain, reach, condition = sizes.tolist()
-        self.well_posed: bool = condition * _RANK_TOLERANCE * math.sqrt(len(self.params)) < 1
+        coarseness = math.cbrt(problem.differences.epsilon / EPSILON)
+        least_singular = _RANK_TOLERANCE * coarseness**2
+        self.well_posed: bool = condition * least_singular * math.sqrt(len(self.params)) < 1
         #: The parameters that can trade off without changing the fit.
         self.undetermined: list[int] = []
         if not self.well_posed:
-            self._drop_flat_directions()
+            self._drop_flat_directions(least_singular)
         self.blocked = problem.bounded and not problem.allows(self.params + self.step)
         if self.blocked:
             self._keep_within_bounds()
@@ -57,19 +62,22 @@ class Point:
         #: The fall in `value` that the step should bring, unless it is blocked.
         self.promise: float = 0.5 * gain * gain / len(self.values)
         # No step can do better than the rounding of the values and of the parameters.
-        rounding = _ROUNDING * (math.sqrt(squared_values) + reach)
-        pull = math.sqrt(squared_slopes / self._stiffest) + rounding / CONVERGED_OFFSET
+        rounding = _ROUNDING * coarseness**3 * (math.sqrt(squared_values) + reach)
+        pull = math.sqrt(squared_slopes / self._stiffest)
+        #: The most that `value` may be at a point that is really no worse.
+        self.ceiling: float = self.value * (1 + 1e-9) + rounding * pull / len(self.values)
+        pull = coarseness * pull + rounding / CONVERGED_OFFSET
         self.offset: float = gain and (gain / pull if pull else math.inf)
         if not self._directions.size and self.value:
             self.offset = math.inf
         return self
 
-    def _drop_flat_directions(self) -> None:
+    def _drop_flat_directions(self, least_singular: float) -> None:
         r, c = self.triangle[:, :-1], self.triangle[:, -1]
         lengths = np.linalg.norm(r, axis=0)
         lengths[lengths == 0] = 1
         _, singular, right = np.linalg.svd(r / lengths)
-        kept = singular > _RANK_TOLERANCE * singular[0]
+        kept = singular > least_singular * singular[0]
         self._directions = right[kept].T / singular[kept] / lengths[:, None]
         self.undetermined = np.flatnonzero(np.linalg.norm(right[~kept], axis=0) > 1e-4).tolist()
         self.step = -self._directions @ (c @ (r @ self._directions))
@@ -112,7 +120,7 @@ class Point:
             if point.blocked:
                 params = np.clip(params, self.problem.lower, self.problem.upper)
             trial = Point(self.problem, self.loss, params)
-            if not trial.value <= point.value * (1 + 1e-9):
+            if not trial.value <= point.ceiling:
                 break
             # A last, tiny step leaves the Jacobian as good as it was.
             last = point.offset <= CONVERGED_OFFSET and point.offset * rate <= POLISHED_OFFSET
@@ -158,11 +166,11 @@ class Point:
         if self.value > 0 and self._stiffest <= _LEAST_STIFFNESS:
             return "every row lies where the loss is flat; raise gamma, or start nearer"
         if (idle := np.flatnonzero(~self.jacobian.any(axis=1))).size:
-            return f"parameters {idle} have no effect where the search ended; try another p0"
+            return f"parameters {idle} have no effect where the search ended; {_ADVICE}"
         if not self.offset <= CONVERGED_OFFSET:
             return (
-                "the search stalled before a minimum: the model may be rough, or computed in "
-                "float32, or its best parameters may be infinite; try another p0"
+                "the search stalled before a minimum: the model may be rough, or its best "
+                f"parameters may be infinite; {_ADVICE}"
             )
         return ""
 

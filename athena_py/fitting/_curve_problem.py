@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from athena_py._arrays import FLOAT64, Array, as_real
+from athena_py._arrays import FLOAT32, FLOAT64, Array, as_real
 from athena_py.fitting._curve_point import CONVERGED_OFFSET, Point
 from athena_py.fitting._differences import Differences
 from athena_py.losses import PointwiseLoss
@@ -52,6 +52,9 @@ class CurveProblem:
             or values.dtype is not FLOAT64
             or values.shape != self.shape
         ):
+            values = as_real(values, "what model returns")
+            if values.dtype == FLOAT32:  # As from JAX or PyTorch
+                self.differences.epsilon = float(np.finfo(FLOAT32).eps)
             values = _shaped(values, "model", self.shape)
         return values if self.rows is None else values[self.rows]
 
@@ -73,7 +76,8 @@ class CurveProblem:
         if self.jac is not None:
             given, found = self.jacobian(start, values), self.differences(start, values)
             steps = np.array([step or 1 for step in self.differences.steps])
-            allowed = 1e-2 * np.linalg.norm(found, axis=1) + 1e-9 * np.linalg.norm(values) / steps
+            noise = max(1e-9, 10 * self.differences.epsilon) * np.linalg.norm(values)
+            allowed = 1e-2 * np.linalg.norm(found, axis=1) + noise / steps
             for k in np.flatnonzero(np.linalg.norm(given - found, axis=1) > allowed):
                 raise ValueError(f"column {k} of jac is not the derivative of model, at p0")
 
@@ -110,14 +114,14 @@ class CurveProblem:
                 break
             for share, damping in _TRIALS:
                 trial, promise = point.shortened(share, damping)
-                if trial and trial.value <= point.value * (1 + 1e-14) - 0.25 * promise:
+                if trial and trial.value <= point.ceiling - 0.25 * promise:
                     break
             else:
                 break
             offset = point.offset
             rate = min(offset / previous, 1) if previous else 1
             # Rough differences serve no further; an exact fit keeps its offset to the last.
-            if offset * rate <= 1e-7 or trial.value <= 1e-20 * first:
+            if offset * rate <= (1e-7 if rate < 1 else 1e-5) or trial.value <= 1e-20 * first:
                 end = trial.polished(rate)
                 return None if end.trouble or end.undetermined else end
             point, previous = trial, offset
@@ -131,19 +135,21 @@ class CurveProblem:
         """
         from scipy.optimize import least_squares
 
-        self.differences.reset()
+        self.differences.reset(thorough=True)
+        # SciPy would move a start within 1e-10 of a bound, whatever its units. These scale exactly.
+        units = np.ldexp(1.0, np.frexp(start)[1].clip(-1000, 1000))
 
         @lru_cache(maxsize=2)
         def point_at(params: bytes) -> Point:
-            return Point(self, loss, np.frombuffer(params).copy())
+            return Point(self, loss, np.frombuffer(params) * units)
 
         found = least_squares(
             lambda params: point_at(params.tobytes()).stand_in_residuals(),
-            start,
-            lambda params: point_at(params.tobytes()).stand_in_jacobian(),
-            bounds=(self.lower, self.upper),
+            start / units,
+            lambda params: point_at(params.tobytes()).stand_in_jacobian() * units,
+            bounds=(self.lower / units, self.upper / units),
             method="trf" if self.bounded else method,
-            x_scale="jac" if scaling == "jacobian" else np.where(start == 0, 1, np.abs(start)),
+            x_scale="jac" if scaling == "jacobian" else 1.0,
             ftol=1e-12,
             xtol=1e-15,
             gtol=1e-7 if method == "lm" and not self.bounded else None,  # Unit-free only there

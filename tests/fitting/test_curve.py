@@ -162,3 +162,47 @@ def test_a_model_may_reuse_its_buffer():
     truth = fit_curve(decay, X, Y, [1, 1])
     assert_allclose([fit.params, fit.std_errors], [truth.params, truth.std_errors], rtol=1e-12)
     assert_allclose(fit.residuals, truth.residuals, rtol=1e-12)
+
+
+@pytest.mark.parametrize("jac", [None, decay_jacobian])
+@pytest.mark.parametrize("loss", [ap.MSELoss(), ap.HuberLoss(0.05), ap.TukeyLoss(0.25)], ids=repr)
+def test_a_model_in_float32_gives_the_same_fit(loss, jac):
+    def single(x, *params):
+        return decay(x.astype(np.float32), *np.float32(params))
+
+    fit = fit_curve(single, X, Y, [1, 1], loss=loss, jac=jac)
+    truth = fit_curve(decay, X, Y, [1, 1], loss=loss)
+    assert fit.converged
+    assert_allclose(fit.params, truth.params, rtol=1e-5)
+    assert_allclose(fit.std_errors, truth.std_errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rate", [0.025, 0.03, 0.05])
+def test_a_tiny_parameter_may_have_a_bound_at_zero(rate):
+    year, y = 2000 + 5 * X, Y[::-1]
+    start = [np.exp(-2000 * rate), -rate]
+    fit = fit_curve(decay, year, y, start, bounds=([0, -1], np.inf))
+    truth = fit_curve(decay, year - 2000, y, [1, -rate])
+    assert fit.converged
+    assert_allclose([fit.params[1], fit.value], [truth.params[1], truth.value], rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_cubic_in_the_year_converges(seed):
+    year = 1990 + 7.5 * X
+    y = 1e-3 * (year - 1995) * (year - 2005) * (year - 2015)
+    y += np.random.default_rng(seed).normal(0, 0.1, len(X))
+    fit, truth = (
+        fit_curve(lambda x, *coef: np.polyval(coef, x), x, y, np.ones(4), loss=ap.HuberLoss(0.05))
+        for x in (year, year - 2005)
+    )
+    assert fit.converged
+    assert_allclose(fit.residuals, truth.residuals, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_robust_fit_with_little_noise_converges(seed):
+    y = decay(X, 3, 0.7) + 1e-8 * np.random.default_rng(seed).standard_t(3, len(X))
+    fit = fit_curve(decay, X, y, [1, 1], loss=ap.TukeyLoss(3e-8))
+    assert fit.converged
+    assert_allclose(fit.params, [3, 0.7], rtol=2e-8)
