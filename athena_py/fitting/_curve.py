@@ -12,6 +12,7 @@ from athena_py._arrays import Array, as_real, entry_name
 from athena_py._warnings import ConvergenceWarning
 from athena_py.fitting._curve_point import Point
 from athena_py.fitting._curve_problem import CurveProblem
+from athena_py.fitting._curve_search import minimise
 from athena_py.losses import HuberLoss, MSELoss, PointwiseLoss
 from athena_py.losses._registry import as_pointwise
 
@@ -76,9 +77,9 @@ def fit_curve(
         if not loss.convex:
             # Far from the data such a loss is flat, so a convex one leads the way there too.
             convex = HuberLoss(_reach(loss))
-            guide = problem.minimise(convex, [Point(problem, convex, start.copy())])
+            guide = minimise([Point(problem, convex, start.copy())])
             starts.append(Point(problem, loss, guide.params))
-        best = problem.minimise(loss, starts)
+        best = minimise(starts)
         std_errors = best.std_errors(classical=type(loss) is MSELoss)
         residuals = (best.values if problem.rows is None else problem.predict(best.params)) - y
 

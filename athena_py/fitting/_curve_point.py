@@ -1,21 +1,19 @@
 """A point in `fit_curve`'s search: its loss, its next step, and whether it is a minimum."""
 
 import math
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
+from athena_py.fitting._curve_problem import CurveProblem
 from athena_py.fitting._metric import EPSILON
 from athena_py.losses import PointwiseLoss
 
-if TYPE_CHECKING:
-    from athena_py.fitting._curve_problem import CurveProblem
-
 # The offset of a point is the length of its Gauss-Newton step, measured in the model's values, over
 # that of the residuals' pull (Bates and Watts, 1981). It has no units.
-POLISHED_OFFSET, CONVERGED_OFFSET = 1e-9, 1e-6
+CONVERGED_OFFSET = 1e-6
 # For a model in float64. In float32, differences take steps that are `coarseness` times longer.
 _ROUNDING = 8 * EPSILON
 _RANK_TOLERANCE = 1e-9  # Just above the error of differences
@@ -27,19 +25,19 @@ _ADVICE = "try another p0, and if the model computes in float32, let it return f
 class Point:
     """Parameters and their loss. All else needs `linearised` first."""
 
-    def __init__(self, problem: "CurveProblem", loss: PointwiseLoss, params: Array) -> None:
+    def __init__(
+        self, problem: CurveProblem, loss: PointwiseLoss, params: Array, values: Array | None = None
+    ) -> None:
         self.problem, self.loss, self.params = problem, loss, params
-        self.values = problem.values(params).copy()  # The model may reuse its buffer
+        # The model may reuse its buffer.
+        self.values = problem.values(params).copy() if values is None else values
         losses, self.slopes, self.curvatures = loss._tabulate_vectors(self.values, problem.y)
         total: float = kernels.inner(losses, problem.weights)
         self.value = (total if total < _WALL else _WALL) / len(self.values)
-        self.is_linearised = False
 
     def linearised(self, jacobian: Array | None = None) -> Self:
         """Find the step and offset, by default from an accurate Jacobian: (parameters, rows)."""
-        if self.is_linearised:
-            return self
-        problem, self.is_linearised = self.problem, True
+        problem = self.problem
         self.jacobian = problem.jacobian(self.params, self.values) if jacobian is None else jacobian
         # The triangle is [R, c]. The directions are steps that R makes orthonormal.
         self.triangle, self._directions, self.step, sizes = kernels.gauss_newton(
@@ -47,6 +45,8 @@ class Point:
             self.params,
         )  # fmt: skip
         self._stiffest, squared_slopes, squared_values, gain, reach, condition = sizes.tolist()
+        #: With unit columns, the Jacobian's condition number; and the length of the parameters.
+        self.condition, self.reach = condition, reach
         coarseness = math.cbrt(problem.differences.epsilon / EPSILON)
         least_singular = _RANK_TOLERANCE * coarseness**2
         self.well_posed: bool = condition * least_singular * math.sqrt(len(self.params)) < 1
@@ -54,13 +54,11 @@ class Point:
         self.undetermined: list[int] = []
         if not self.well_posed:
             self._drop_flat_directions(least_singular)
-        self.blocked = problem.bounded and not problem.allows(self.params + self.step)
-        if self.blocked:
-            self._keep_within_bounds()
-        if self.blocked or not self.well_posed:
+        blocked = problem.bounded and not problem.allows(self.params + self.step)
+        if blocked:
+            self.step = self._within_bounds(self.triangle)
+        if blocked or not self.well_posed:
             gain = float(np.linalg.norm(self.triangle[:, :-1] @ self.step))
-        #: The fall in `value` that the step should bring, unless it is blocked.
-        self.promise: float = 0.5 * gain * gain / len(self.values)
         # No step can do better than the rounding of the values and of the parameters.
         rounding = _ROUNDING * coarseness**3 * (math.sqrt(squared_values) + reach)
         pull = math.sqrt(squared_slopes / self._stiffest)
@@ -82,75 +80,32 @@ class Point:
         self.undetermined = np.flatnonzero(np.linalg.norm(right[~kept], axis=0) > 1e-4).tolist()
         self.step = -self._directions @ (c @ (r @ self._directions))
 
-    def _keep_within_bounds(self) -> None:
+    def _within_bounds(self, triangle: Array) -> Array:
         from scipy.optimize import lsq_linear
 
-        r, c = self.triangle[:, :-1], self.triangle[:, -1]
+        r, c = triangle[:, :-1], triangle[:, -1]
         size, lengths = np.linalg.norm(c), np.linalg.norm(r, axis=0)
         unit = size / np.where(lengths > 0, lengths, 1)
         room = (self.problem.lower - self.params) / unit, (self.problem.upper - self.params) / unit
-        self.step = unit * lsq_linear(r * unit / size, -c / size, room, "bvls", tol=1e-14).x
+        step: Array = unit * lsq_linear(r * unit / size, -c / size, room, "bvls", tol=1e-14).x
+        return step
 
-    def shortened(self, share: float, damping: float) -> "tuple[Point | None, float]":
-        """The end of a share of the step, or of Marquardt's, and the fall that it promises.
+    def step_within(self, radius: float) -> tuple[Array, float, float]:
+        """The best step of about this length at most; its length, and the fall that it promises."""
+        step = self.step
+        length, fall = kernels.measure_step(self.triangle, step)
+        if length > radius:
+            damped, step = kernels.damped_step(self.triangle, radius)
+            if self.problem.bounded and not self.problem.allows(self.params + step):
+                step = self._within_bounds(damped)
+            length, fall = kernels.measure_step(self.triangle, step)
+        return step, length, fall / len(self.values)
 
-        None if that is out of bounds.
-        """
-        problem = self.problem
-        if damping:
-            step, fall = kernels.damped_step(self.triangle, damping)
-            fall /= len(self.values)
-        else:
-            step, fall = self.step if share == 1 else share * self.step, share * self.promise
-        params = self.params + step
-        if problem.bounded and not problem.allows(params):
-            return None, 0.0
-        return Point(problem, self.loss, params), fall
-
-    def polished(self, rate: float = 1.0) -> "Point":
-        """Gauss-Newton steps, which go on where changes in the loss are lost in rounding.
-
-        `rate` is the share of the offset that a step is known to leave.
-        """
-        point = self.linearised()
-        for _ in range(200):
-            if point.offset <= POLISHED_OFFSET:
-                break
-            params = point.params + point.step
-            if point.blocked:
-                params = np.clip(params, self.problem.lower, self.problem.upper)
-            trial = Point(self.problem, self.loss, params)
-            if not trial.value <= point.ceiling:
-                break
-            # A last, tiny step leaves the Jacobian as good as it was.
-            last = point.offset <= CONVERGED_OFFSET and point.offset * rate <= POLISHED_OFFSET
-            if not trial.linearised(point.jacobian if last else None).offset < point.offset:
-                break
-            point, rate = trial, trial.offset / point.offset
-            if last:
-                break
-        return point
-
-    def stand_in_residuals(self) -> Array:
-        residuals = np.zeros(len(self.params) + 1)
-        residuals[0] = (2 * len(self.values) * self.value) ** 0.5
-        return residuals
-
-    def stand_in_jacobian(self) -> Array:
-        """[R; 0], reflected so that [c; the rest of the loss] lies along the first axis."""
-        self.linearised()
-        jacobian, mirror = (
-            np.zeros((len(self.params) + 1, len(self.params))),
-            self.stand_in_residuals(),
-        )
-        jacobian[:-1], c = self.triangle[:, :-1], self.triangle[:, -1]
-        length = mirror[0]
-        mirror[:-1], mirror[-1] = c, max(length**2 - c @ c, 0) ** 0.5
-        side = 1 if mirror[0] > 0 else -1
-        mirror[0] += side * length
-        if length > 0:
-            jacobian -= np.outer(mirror, 2 * (mirror @ jacobian) / (mirror @ mirror))
-        return -side * jacobian
+    def after(self, step: Array) -> "Point":
+        params, problem = self.params + step, self.problem
+        if problem.bounded:
+            params = np.clip(params, problem.lower, problem.upper)
+        return Point(problem, self.loss, params)
 
     @property
     def trouble(self) -> str:

@@ -244,16 +244,27 @@ subroutine gauss_newton(n, k, jacobian, values, y, weights, slopes, curvatures, 
   call solve_triangle(k, triangle, params, inverse, step, sizes(4), sizes(5), sizes(6))
 end subroutine gauss_newton
 
-subroutine damped_step(k, triangle, damping, step, fall)
+subroutine damped_step(k, triangle, radius, damped, step)
   use, intrinsic :: iso_fortran_env, only: real64
   use athena_py__gauss_newton, only: solve_damped
   implicit none (type, external)
   integer, intent(in) :: k
-  real(real64), intent(in) :: triangle(k + 1, k), damping
-  real(real64), intent(out) :: step(k), fall
+  real(real64), intent(in) :: triangle(k + 1, k), radius
+  real(real64), intent(out) :: damped(k + 1, k), step(k)
 
-  call solve_damped(k, triangle, damping, step, fall)
+  call solve_damped(k, triangle, radius, damped, step)
 end subroutine damped_step
+
+subroutine measure_step(k, triangle, step, length, fall)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__gauss_newton, only: measure
+  implicit none (type, external)
+  integer, intent(in) :: k
+  real(real64), intent(in) :: triangle(k + 1, k), step(k)
+  real(real64), intent(out) :: length, fall
+
+  call measure(k, triangle, step, length, fall)
+end subroutine measure_step
 
 subroutine dual_ascent(layout, layout_size, inverse_penalty, tie, seed, state, coef, visited)
   use, intrinsic :: iso_fortran_env, only: int64, real64

@@ -206,3 +206,16 @@ def test_a_robust_fit_with_little_noise_converges(seed):
     fit = fit_curve(decay, X, y, [1, 1], loss=ap.TukeyLoss(3e-8))
     assert fit.converged
     assert_allclose(fit.params, [3, 0.7], rtol=2e-8)
+
+
+@pytest.mark.parametrize("bounds", [None, (0, np.inf)])
+@pytest.mark.parametrize("p0", [[1e9, 5000], [1e7, 8000], [1e11, 7000]])
+def test_a_curved_valley_is_followed_without_scipy(p0, bounds, monkeypatch):
+    def arrhenius(kelvin, factor, energy):
+        return factor * np.exp(-energy / kelvin)
+
+    monkeypatch.delattr("scipy.optimize.least_squares")
+    kelvin = 290 + 20 * X
+    fit = fit_curve(arrhenius, kelvin, arrhenius(kelvin, 1e8, 6000), p0, bounds=bounds)
+    assert fit.converged
+    assert_allclose(fit.params, [1e8, 6000], rtol=1e-9)

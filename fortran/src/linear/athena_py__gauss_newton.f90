@@ -6,10 +6,11 @@ module athena_py__gauss_newton
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
-  public :: triangulate, solve_triangle, solve_damped
+  public :: triangulate, solve_triangle, solve_damped, measure
 
   integer, parameter :: block_rows = 256
   real(real64), parameter :: least_stiffness = 1.0e-300_real64
+  real(real64), parameter :: least_damping = 1.0e-28_real64  !! Keeps a singular step finite
 
 contains
 
@@ -105,8 +106,8 @@ contains
 
     call invert(k, triangle(:k, :), inverse)
     inverse = transpose(inverse)
+    lengths = column_lengths(k, triangle)
     do j = 1, k
-      lengths(j) = norm2(triangle(j, :j))
       step(j) = -sum(inverse(j:, j) * triangle(k + 1, j:))
     end do
     gain = norm2(triangle(k + 1, :))
@@ -114,27 +115,63 @@ contains
     condition = sqrt(sum([(sum((lengths(j) * inverse(j:, j))**2), j=1, k)]))
   end subroutine solve_triangle
 
-  subroutine solve_damped(k, triangle, damping, step, fall)
-    !! Marquardt's step: the diagonal of R'R is raised by `damping` times itself.
+  subroutine solve_damped(k, triangle, radius, damped, step)
+    !! Marquardt's step, with just enough damping to be about `radius` long (More, 1978).
     integer, intent(in) :: k
-    real(real64), intent(in) :: triangle(k + 1, k), damping
-    real(real64), intent(out) :: step(k), fall
-    real(real64), allocatable :: damped(:, :), rows(:, :)
+    real(real64), intent(in) :: triangle(k + 1, k), radius
+    real(real64), intent(out) :: damped(k + 1, k)  !! The triangle whose undamped step that is
+    real(real64), intent(out) :: step(k)
+    real(real64), allocatable :: rows(:, :)
+    real(real64) :: damping, length, lengths(k), turned(k)
+    integer :: j, round
+
+    allocate(rows(k, k + 1))
+    lengths = column_lengths(k, triangle)
+    damping = least_damping
+    do round = 1, 30
+      damped = triangle
+      rows = 0
+      do j = 1, k
+        rows(j, j) = merge(sqrt(damping) * lengths(j), 1.0_real64, lengths(j) > 0)
+      end do
+      call reflect(k, rows, damped)
+      do j = k, 1, -1
+        step(j) = -(damped(k + 1, j) + sum(damped(j + 1:k, j) * step(j + 1:))) / damped(j, j)
+      end do
+      length = norm2(lengths * step)
+      if (.not. length > 1.1_real64 * radius) exit
+      ! Newton's method on 1 / length, which is concave in the damping and so never overshoots.
+      do j = 1, k
+        turned(j) = (lengths(j) * (lengths(j) * step(j) / length) &
+                     - sum(damped(j, :j - 1) * turned(:j - 1))) / damped(j, j)
+      end do
+      damping = damping + (length / radius - 1) / sum(turned**2)
+    end do
+  end subroutine solve_damped
+
+  subroutine measure(k, triangle, step, length, fall)
+    integer, intent(in) :: k
+    real(real64), intent(in) :: triangle(k + 1, k), step(k)
+    real(real64), intent(out) :: length  !! With each parameter in units of its own effect
+    real(real64), intent(out) :: fall  !! In the sum of the parabolas
     integer :: j
 
-    allocate(damped, source=triangle)
-    allocate(rows(k, k + 1), source=0.0_real64)
-    do j = 1, k
-      rows(j, j) = sqrt(damping) * norm2(triangle(j, :j))
-    end do
-    call reflect(k, rows, damped)
+    length = norm2(column_lengths(k, triangle) * step)
     fall = 0
-    do j = k, 1, -1
-      step(j) = -(damped(k + 1, j) + sum(damped(j + 1:k, j) * step(j + 1:))) / damped(j, j)
+    do j = 1, k
       associate (moved => sum(triangle(j:k, j) * step(j:)))
         fall = fall - moved * (triangle(k + 1, j) + moved / 2)
       end associate
     end do
-  end subroutine solve_damped
+  end subroutine measure
+
+  pure function column_lengths(k, triangle) result(lengths)
+    integer, intent(in) :: k
+    real(real64), intent(in) :: triangle(k + 1, k)
+    real(real64) :: lengths(k)
+    integer :: j
+
+    lengths = [(norm2(triangle(j, :j)), j=1, k)]
+  end function column_lengths
 
 end module athena_py__gauss_newton
