@@ -68,11 +68,11 @@ class Basis:
 
     def to_user(self, coef: Array, shifted: bool = True) -> Array:
         """Slopes, then the intercept, along the last axis."""
-        user = coef.copy() if self._expand is None else np.tensordot(coef, self._expand, (-1, 1))
+        user = np.copy(coef) if self._expand is None else np.tensordot(coef, self._expand, (-1, 1))
         slopes = user[..., : self.features]
         slopes *= self.factor
         if self.intercept:
-            user[..., -1] += shifted * self.shift - (slopes * self.centre).sum(axis=-1)
+            user[..., -1] += shifted * self.shift - np.einsum("...j,j", slopes, self.centre)
         return user
 
     def from_user(self, user: Array) -> Array:
@@ -107,9 +107,10 @@ class Basis:
         self.mean_square_y = sums.value
 
     def _penalised_gram(self) -> Array:
+        """Half the Hessian of ridge regression."""
         if self.ridge is None:
             return self.gram
-        return self.gram + ridge_matrix(self.ridge)
+        return self.gram + 0.5 * ridge_matrix(self.ridge)
 
     def _rounding(self) -> Array:
         """Each column's error from having been stored with its offset."""

@@ -67,7 +67,8 @@ class Descent:
         self._residual, self._convex = model.residual, model.loss.convex
         self._size = model.outputs * model.design.width
         self._eager = self.dense and (
-            problem.lasso is not None
+            problem.quadratic
+            or problem.lasso is not None
             or model.count * self._size**2 < _CHEAP_HESSIAN
             or self._size <= 16
         )

@@ -36,20 +36,24 @@ def standard_errors(
     factor = bread if isinstance(bread, Cholesky) else bread.size and cholesky(bread, 1e-15)
     if not isinstance(factor, Cholesky):
         return np.full(shape, np.nan)
-    root = steps = factor.inverse_root()
+    # The covariance is steps.T @ meat @ steps, with each step of about unit length in the bread.
+    if isinstance(meat, np.ndarray):
+        steps, meat = factor.inverse().T, meat / factor.sizes
+        steps *= factor.sizes[:, None]
+        meat /= factor.sizes[:, None]
+    else:
+        steps = factor.inverse_root()
     if problem.lasso is not None:
-        steps = np.zeros((len(root), len(coef)))
-        steps[:, free] = root
-    # Each row is the change in users' coefficients for a step that the bread gives unit length.
-    changes = basis.to_user(steps.reshape(len(root), outputs, -1), shifted=False)
-    changes = changes.reshape(len(root), -1)
+        steps, of_free = np.zeros((len(steps), len(coef))), steps
+        steps[:, free] = of_free
+    changes = basis.to_user(steps.reshape(len(steps), outputs, -1), shifted=False)
+    changes = changes.reshape(len(steps), -1)
     # Users' units may be too extreme to square.
-    units = np.abs(changes).max(axis=0)
+    units = np.maximum(changes.max(axis=0), -changes.min(axis=0))
     units[units == 0] = np.nan
     changes /= units
     if isinstance(meat, np.ndarray):
-        solved = row_products(changes.T, root.T)
-        variances = np.vecdot(solved, row_products(solved, meat))
+        variances = np.vecdot(changes.T, row_products(changes.T, meat))
     else:
         variances = meat * np.einsum("ij,ij->j", changes, changes)
     errors: Array = (units * np.sqrt(np.abs(variances))).reshape(shape)

@@ -18,6 +18,9 @@ from athena_py.fitting._problem import Problem, Report
 from athena_py.losses import PointwiseLoss
 
 _MAX_KINKS = 16
+_SIZES = np.exp2(np.arange(-40, 60, 0.125) + 0.01)
+_GRID = np.concatenate([-_SIZES[::-1], _SIZES])
+_GRID.flags.writeable = False  # Users' losses see it
 
 
 class Kinks(NamedTuple):
@@ -51,10 +54,9 @@ def _ends(model: Model, y: Array, used: Array | bool) -> tuple[float, float]:
 
 
 def _probe(loss: PointwiseLoss, expected: float) -> Kinks | None:
-    sizes = np.exp2(np.arange(-40, 60, 0.125) + 0.01)
-    grid = np.concatenate([-sizes[::-1], sizes])
-    value, slope, _ = np.broadcast_arrays(*loss.evaluate(grid, np.full_like(grid, expected)))
-    left = np.flatnonzero(np.diff(slope))
+    grid = _GRID
+    value, slope, _ = loss._tabulate_vectors(grid, np.full(len(grid), expected))
+    left = (slope[1:] != slope[:-1]).nonzero()[0]
     jump = slope[left + 1] - slope[left]
     if not (0 < len(left) <= _MAX_KINKS and (jump > 0).all()):
         return None
@@ -62,7 +64,7 @@ def _probe(loss: PointwiseLoss, expected: float) -> Kinks | None:
     heights = value - slope * grid
     at = (heights[left] - heights[left + 1]) / jump
     at[(grid[left] < 0) & (grid[left + 1] > 0)] = 0
-    found = loss.evaluate(at, np.full_like(at, expected))[0]
+    found = loss._tabulate_vectors(at, np.full(len(at), expected))[0]
     lines = heights[left] + slope[left] * at
     if not (np.abs(found - lines) <= 1e-9 * (np.abs(lines) + np.abs(at * jump))).all():
         return None
@@ -309,5 +311,8 @@ class Interior:
 
 def _typical(model: Model, sizes: Array, least: float, weights: Array | None) -> float:
     """The median of the sizes that exceed `least`, or 0 if none does."""
-    shares = (sizes > least) * (1.0 if weights is None else weights.astype(np.float64))
-    return model.ranks.median(sizes, shares) if model.ranks.sum(shares.sum()) else 0.0
+    kept = sizes > least if weights is None else (sizes > least) & (weights > 0)
+    sizes, weights = sizes[kept], None if weights is None else weights[kept].astype(np.float64)
+    return (
+        model.ranks.median(sizes, weights, overwrite=True) if model.ranks.sum(len(sizes)) else 0.0
+    )

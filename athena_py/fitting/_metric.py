@@ -37,6 +37,12 @@ class Cholesky:
         kernels.cholesky_invert(self.lower, inverse)
         return inverse
 
+    def inverse(self) -> Array:
+        root, inverse = self.inverse_root().T.copy(), np.zeros(self.lower.shape)
+        kernels.add_products(root, root, np.ones(len(root)), True, inverse)
+        kernels.mirror_upper(inverse)
+        return inverse
+
 
 def cholesky(
     matrix: Array, least: float, estimate: bool = False, overwrite: bool = False

@@ -253,7 +253,8 @@ class Route:
 
     def _least_squares(self) -> Array:
         basis = self.basis
-        if self.dense and not self.penalised and basis.factorised:
+        exact = not self.penalised or (self.problem.quadratic and not self._l1)
+        if self.dense and exact and basis.factorised:
             coef = basis.factorised.solve(basis.moment)
             if np.abs(coef).max() < 1e140:
                 return coef
