@@ -12,6 +12,9 @@ from athena_py.fitting._problem import Point, Problem
 from athena_py.fitting._rotation import suits_newton
 from athena_py.fitting._row_metric import RowMetric
 
+#: Finding out whether it is needed takes about this many steps, so a cheaper one is formed at once.
+_FEW_STEPS = 40
+
 
 class FullMetric:
     """For dense X without `l1`. It is formed once the steps without it look like costing more, in
@@ -48,6 +51,7 @@ class FullMetric:
         if not problem.quadratic:
             self._again = 10 + 2 * (factor + products * (not in_rows))
             self._cost += 30 + self._again
+        self._due = self._cost < _FEW_STEPS
 
     def is_due(self, excess: float) -> bool:
         """Ask once for each step, with its size over that at which the fit would end."""
