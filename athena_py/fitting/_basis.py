@@ -6,7 +6,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py.fitting._design import Design
-from athena_py.fitting._metric import EPSILON, cholesky
+from athena_py.fitting._metric import EPSILON, Cholesky, cholesky
 from athena_py.fitting._model import DIAGONAL, HESSIAN, Model, Sums
 from athena_py.fitting._problem import ridge_matrix
 from athena_py.losses import MSELoss
@@ -40,6 +40,8 @@ class Basis:
         self._contract: Array | None = None
         #: The coefficients that the data do not determine.
         self.aliased = np.zeros(design.width, bool)
+        #: The factor of `penalised_gram`, if that was measured and there is no l1.
+        self.factorised: Cholesky | None = None
 
     def measure(self, dense: bool, robust: bool = False) -> None:
         """Find `gram`, the mean outer product of rows or its diagonal, and `moment`, mean row·y.
@@ -61,10 +63,10 @@ class Basis:
         if not self.sparse:
             self._typical = np.minimum(self._typical, 1)
         if dense and self.lasso is None:
-            self.factorised = cholesky(self._penalised_gram(), _ILL_CONDITIONED, estimate=True)
+            self.factorised = cholesky(self.penalised_gram(), _ILL_CONDITIONED, estimate=True)
             if self.factorised is None or (self._rounding() ** 2 > self.gram.diagonal() / 16).any():
                 self._recondition(robust)
-                self.factorised = cholesky(self._penalised_gram(), EPSILON)
+                self.factorised = cholesky(self.penalised_gram(), EPSILON)
 
     def to_user(self, coef: Array, shifted: bool = True) -> Array:
         """Slopes, then the intercept, along the last axis."""
@@ -106,7 +108,7 @@ class Basis:
         self.gram, self.moment = 0.5 * sums.matrix, -0.5 * sums.gradient
         self.mean_square_y = sums.value
 
-    def _penalised_gram(self) -> Array:
+    def penalised_gram(self) -> Array:
         """Half the Hessian of ridge regression."""
         if self.ridge is None:
             return self.gram
@@ -179,6 +181,8 @@ class Basis:
 
     def _spread(self, expand: Array, null: Array) -> Array:
         """Among equal fits take the one with the least slopes, in standard deviations."""
+        import scipy.linalg
+
         squares = self.gram.diagonal()
         sizes = np.sqrt(squares + (squares == 0))
         spreads = squares - self.gram[-1] ** 2 if self.intercept else squares
@@ -191,7 +195,8 @@ class Basis:
         self.aliased = (parts > 1e-7 * parts.max(axis=0)).any(axis=1)
         # A constant column repeats only the intercept, which takes all of their share.
         null = null[:, ~((null == 1) & constant[:, None]).any(axis=0)]
-        shares = np.linalg.lstsq(spreads[:, None] * null, spreads[:, None] * expand)[0]
+        sides = spreads[:, None] * null, spreads[:, None] * expand
+        shares = scipy.linalg.lstsq(*sides, EPSILON * len(null), lapack_driver="gelsy")[0]
         spread: Array = expand - null @ shares
         return spread
 

@@ -11,10 +11,12 @@ from athena_py.fitting._full_metric import FullMetric
 from athena_py.fitting._metric import (
     EPSILON,
     Cholesky,
+    Diagonal,
     Memory,
     cholesky,
     forced_cholesky,
     lasso_step,
+    safe_diagonal,
 )
 from athena_py.fitting._model import DIAGONAL, HESSIAN
 from athena_py.fitting._problem import Point, Problem, Report
@@ -256,14 +258,18 @@ class Descent:
             metric = self._full.best(point.coef, self._scale, self._blend, diagonal)
             self.memory = Memory(metric, self._memory_length(), self._quadratic)
             return point
-        while (factor := cholesky(point.matrix, 1e-13)) is None:
+        l1, factor = self.problem.lasso is not None, None
+        while not ((l1 and self.problem.quadratic) or (factor := cholesky(point.matrix, 1e-13))):
             # l1 copes with collinear columns, which no blend would cure.
-            enough = self.problem.lasso is not None and self._convex and self._blend > 0
-            if enough or not self._damp(30):
+            if (l1 and self._convex and self._blend > 0) or not self._damp(30):
                 break
             point = self._at(point.coef, True)
         self.exact = None if self._blended else factor
-        self.memory = Memory(factor or forced_cholesky(point.matrix, self._floor()))
+        if l1 and not factor:  # Its steps factorise what they need, and want only the sizes
+            squares = safe_diagonal(point.matrix, self._floor())
+            self.memory = Memory(Diagonal(squares, np.zeros(len(squares))))
+        else:
+            self.memory = Memory(factor or forced_cholesky(point.matrix, self._floor()))
         return point
 
     def _memory_length(self) -> int:

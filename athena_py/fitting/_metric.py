@@ -70,11 +70,15 @@ def row_products(left: Array, right: Array) -> Array:
     return products
 
 
+def safe_diagonal(matrix: Array, floor: Array) -> Array:
+    """Its sizes, with `floor` or 1 in place of any that cannot be divided by."""
+    sizes = np.abs(matrix.diagonal())
+    return np.where((sizes > 1e-280) & (sizes < np.inf), sizes, np.where(floor > 0, floor, 1))
+
+
 def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:
     """The factor of the matrix with as little as will do added to its diagonal."""
-    matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
-    diagonal = np.abs(matrix.diagonal())
-    diagonal = np.where(diagonal > 1e-280, diagonal, np.where(floor > 0, floor, 1))
+    matrix, diagonal = np.where(np.isfinite(matrix), matrix, 0), safe_diagonal(matrix, floor)
     for share in 10.0 ** np.arange(-14, 7, 2):
         if factor := cholesky(matrix + np.diag(share * diagonal), share / 4 / (1 + share)):
             return factor

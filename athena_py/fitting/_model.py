@@ -15,7 +15,7 @@ from athena_py.losses._domains import Domain, domains_of
 from athena_py.losses._registry import as_score_loss
 
 # These follow athena_py__linear_pass.
-NO_MATRIX, HESSIAN, OUTER, OUTER_OF_COUNTS, DIAGONAL = range(5)
+NO_MATRIX, HESSIAN, OUTER, OUTER_OF_COUNTS, DIAGONAL, TIMES = range(6)
 RESIDUAL_SIZES, SLOPE_RATIOS = 1, 2
 MAX_CLASSES = 10_000
 #: The most parameters for which a dense Hessian is formed; and for Newton's method, which forms
@@ -121,13 +121,17 @@ class Model:
         )
 
     def weighted_sums(
-        self, slope: Array | None, curvature: Array | None = None, matrix: int = NO_MATRIX
+        self,
+        slope: Array | None,
+        curvature: Array | None = None,
+        matrix: int = NO_MATRIX,
+        vector: Array | None = None,
     ) -> Sums:
-        """The pass for a loss with this slope and curvature in each row."""
+        """The pass for a loss with this slope and curvature in each row. TIMES takes `vector`."""
         views = self._views.copy()
         views[0], views[3], views[4] = 0, view(slope), view(curvature)
         model = self.replace(residual=False) if self.residual else self
-        coef = np.zeros(self.outputs * self.design.width)
+        coef = np.zeros(self.outputs * self.design.width) if vector is None else vector
         return model._pass(0, views, coef, matrix, 1.0, 0.0, False, 0, ABSENT)
 
     def predict(self, coef: Array) -> Array:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from athena_py._arrays import Array, as_real
 from athena_py._ranks import Ranks
-from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, Model
+from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, TIMES, Model
 from athena_py.losses import PointwiseLoss
 from athena_py.losses._base import non_negative
 
@@ -96,13 +96,7 @@ class LinearObjective:
         with model.ranks.together():
             direction = self._vector(vector, "vector")
             curvature = self._curvature_at(self._vector(params, "params"))
-            change = model.predict(direction)
-            with np.errstate(invalid="ignore"):
-                if model.outputs > 1:
-                    mass = curvature.sum(axis=1, keepdims=True)
-                    change -= (curvature * change).sum(axis=1, keepdims=True) / (mass + (mass == 0))
-                change *= curvature
-            product = self._total * model.weighted_sums(change).gradient
+            product = self._total * model.weighted_sums(None, curvature, TIMES, direction).gradient
         return product if self._ridge is None else product + self._ridge * direction
 
     @property

@@ -15,6 +15,7 @@ from athena_py.fitting._descent import SEPARATED, Descent
 from athena_py.fitting._design import Design
 from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._interior import Interior, Kinks, find_kinks
+from athena_py.fitting._metric import Cholesky, lasso_step
 from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, MAX_NEWTON, SLOPE_RATIOS, Model
 from athena_py.fitting._problem import Problem
 from athena_py.fitting._rotation import Rotation, can_rotate, suits_newton
@@ -75,6 +76,8 @@ class Route:
         kind = WorkingSet if l1 and not self.dense else Descent
         kind = kind if method == "auto" else _scipy.ScipyDescent
         self.solver = kind(self.problem, basis.gram, self.dense, self.curvature, self._report)
+        if self.problem.quadratic and (half := basis.factorised):
+            self.solver.exact = Cholesky(math.sqrt(2) * half.lower, math.sqrt(2) * half.sizes)
         if isinstance(self.solver, _scipy.ScipyDescent):
             self.solver.method = method
         if basis.sparse and self._has_last_resort():
@@ -252,13 +255,15 @@ class Route:
         return curvature if 0 < curvature < math.inf else 1.0, math.inf
 
     def _least_squares(self) -> Array:
+        """From the Gram matrix alone: the answer for MSE, and a start for other losses."""
         basis = self.basis
-        exact = not self.penalised or (self.problem.quadratic and not self._l1)
-        if self.dense and exact and basis.factorised:
-            coef = basis.factorised.solve(basis.moment)
-            if np.abs(coef).max() < 1e140:
-                return coef
-        return self._first
+        coef = self._first
+        if self.dense and (self.problem.quadratic or not self.penalised):
+            if basis.lasso is not None:
+                coef = lasso_step(basis.penalised_gram(), -basis.moment, coef, basis.lasso / 2)
+            elif basis.factorised:
+                coef = basis.factorised.solve(basis.moment)
+        return coef if np.abs(coef).max() < 1e140 else self._first
 
     def _solve_with_mad(self, coef: Array | None, scale: float | None) -> tuple[Array, float]:
         solver, basis, residuals = self.solver, self.basis, self.residuals

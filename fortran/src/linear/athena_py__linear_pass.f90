@@ -17,6 +17,9 @@ module athena_py__linear_pass
   ! gradients are square. `diagonal` is two vectors: the Hessian's diagonal and its intercept row.
   integer, parameter, public :: no_matrix = 0, hessian = 1, outer = 2, outer_of_counts = 3
   integer, parameter, public :: diagonal = 4
+  ! With `times`, the gradient gives way to the Hessian times the coefficients. The table holds the
+  ! rows' curvatures or, for a softmax, each class's probability times the targets' sum.
+  integer, parameter, public :: times = 5
   ! What it writes for each row: nothing, the residual's size, or the slope over the residual.
   integer, parameter, public :: no_rows = 0, residual_sizes = 1, slope_ratios = 2
   integer, parameter, public :: scalars = 3  !! Sums of the value, squared slope and curvature
@@ -84,7 +87,7 @@ contains
   pure logical function is_square(pass)
     type(pass_type), intent(in) :: pass
 
-    is_square = pass%matrix /= no_matrix .and. pass%matrix /= diagonal
+    is_square = pass%matrix > no_matrix .and. pass%matrix < diagonal
   end function is_square
 
   subroutine sum_groups(design, pass, coef, groups, parts, totals, per_row)
@@ -148,7 +151,7 @@ contains
       sums%matrix = 0
       do first = start, finish - 1, height
         call load_tile(design, first, int(min(int(height, int64), finish - first)), &
-                       pass%matrix == no_matrix, tile)
+                       pass%matrix == no_matrix .or. pass%matrix == times, tile)
         call sum_tile(design, pass, tile, first, coef, scratch, sums, per_row)
       end do
     end subroutine sum_rows
@@ -240,8 +243,9 @@ contains
 
     m = tile%rows
     do k = pass%outputs, 1, -1
-      if (pass%targets%bytes == 0) exit
+      if (pass%targets%bytes == 0 .and. pass%matrix /= times) exit
       call multiply(design, tile, coef(:, k), scratch(:, k, 1))
+      if (pass%targets%bytes == 0) cycle
       call load_column(pass%targets, first, merge(0, k - 1, pass%labelled), scratch(:m, k, 2))
       if (pass%labelled) scratch(:m, k, 2) = merge(1, 0, scratch(:m, k, 2) == k - 1)
     end do
@@ -260,6 +264,7 @@ contains
           end if
         end do
       end do
+      if (pass%matrix == times) call bend(scratch(:m, :, 1), scratch(:m, :, 5), scratch(:m, :, 4))
     else if (pass%outputs == 1) then
       call pass%loss%evaluate_block(m, 1, scratch(:m, 1, 1), scratch(:m, 1, 2), 1.0_real64, &
                                     scratch(:m, 1, 3), scratch(:m, 1, 4), scratch(:m, 1, 5))
@@ -267,6 +272,23 @@ contains
       call evaluate_classes(pass%loss, m, pass%outputs, scratch(:, :, :5), scratch(:, :, 6:))
     end if
   end subroutine evaluate_tile
+
+  pure subroutine bend(change, curvature, slope)
+    !! The change in each row's slopes, for this change in its predictors.
+    real(real64), intent(in) :: change(:, :), curvature(:, :)
+    real(real64), intent(out) :: slope(:, :)
+    real(real64) :: shared(size(change, 1))
+    integer :: k
+
+    shared = 0
+    if (size(change, 2) > 1) then
+      shared = sum(curvature, dim=2)
+      shared = sum(curvature * change, dim=2) / merge(shared, 1.0_real64, shared /= 0)
+    end if
+    do k = 1, size(change, 2)
+      slope(:, k) = curvature(:, k) * (change(:, k) - shared)
+    end do
+  end subroutine bend
 
   subroutine evaluate_classes(loss, m, classes, planes, by_sample)
     !! The loss wants each sample's classes together.
