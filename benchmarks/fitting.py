@@ -151,6 +151,20 @@ def objective_row(case, layout):
     return race(case, ours, {"NumPy, two products": two_products}, check, target=3)
 
 
+def hessp_row(case, shape):
+    """Both sides already know the curvatures, as they would within one Newton step."""
+    X, y = data("huber", *shape)
+    params, vector = np.full(shape[1] + 1, 0.01), np.linspace(-1, 1, shape[1] + 1)
+    curvature = (abs(X @ params[:-1] + params[-1] - y) <= 1) / len(y)
+
+    def two_products():
+        slope = curvature * (X @ vector[:-1] + vector[-1])
+        return np.append(slope @ X, slope.sum())
+
+    ours = partial(LinearObjective(X, y, "huber").hessp, params, vector)
+    return race(case, ours, {"NumPy, two products": two_products}, np.testing.assert_allclose)
+
+
 def growth():
     seconds = []
     for rows in (TALL[0] // 2, 5 * TALL[0]):
@@ -171,6 +185,9 @@ def rows():
     for name, layout in layouts.items():
         if wanted(case := label("LinearObjective", TALL) + name):
             yield objective_row(case, layout)
+    for shape in (442, 10), TALL:
+        if wanted(case := label("LinearObjective, hessp", shape)):
+            yield hessp_row(case, shape)
 
     small, wide, sparse = (1_000, 10), (2_000, 5_000), (100_000, 20_000, 0.002)
     newton = ("lbfgs", "newton-cholesky")
@@ -194,6 +211,10 @@ def rows():
     ]
     for shape in (1_500, 1_500, None, 40), (300, 4_000, None, 40):
         cases += penalised(shape, 1e-3, 1e-2)
+    for shape in (442, 10), (100, 300), (20_640, 8):
+        cases += penalised(shape, 2 / shape[0], 0.04)
+    for shape in (2_000, 5_000, 0.01), (100_000, 300, 0.03):
+        cases += penalised(shape, 2 / shape[0], 4e-3)
     margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
     for shape, l2 in margins:
         machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)

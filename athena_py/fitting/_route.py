@@ -23,9 +23,10 @@ from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
 
-#: The most coefficients for Newton's method with a penalty; and on sparse X, where a pass costs
-#: least. Without a penalty only it can find the rank and standard errors, so it goes further.
-_NEWTON_PENALISED, _NEWTON_SPARSE = 500, 200
+#: The most coefficients for Newton's method with a penalty; and where another way is cheap, as on
+#: sparse X or for ridge on few rows. Without a penalty only it finds the rank and standard errors,
+#: so it goes further.
+_NEWTON_PENALISED, _NEWTON_RIVALLED = 500, 200
 _RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
 _NO_RESIDUALS = np.zeros(len(_RESIDUAL_GRID))
 _RESIDUAL_GRID.flags.writeable = _NO_RESIDUALS.flags.writeable = False  # Users' losses see them
@@ -208,10 +209,18 @@ class Route:
                 raise ValueError(
                     f"{name} takes up to {limit} features, but X has {design.features}"
                 )
-        limit = _NEWTON_SPARSE if self.basis.sparse else _NEWTON_PENALISED
-        if not self.penalised and model.count >= design.width:
-            limit = MAX_NEWTON
-        return size <= limit or any(need[0] for need in needs)
+        return size <= self._newton_limit(model) or any(need[0] for need in needs)
+
+    def _newton_limit(self, model: Model) -> int:
+        width, squares = model.design.width, type(model.loss) is MSELoss
+        if not self.penalised and model.count >= width:
+            return MAX_NEWTON
+        if squares and self._l1:
+            return _NEWTON_PENALISED  # It needs one Hessian, where a working set needs several
+        in_rows = (
+            squares and self._l2 and model.ranks.size == 1 and 2 * model.effective_count < width
+        )
+        return _NEWTON_RIVALLED if in_rows or self.basis.sparse else _NEWTON_PENALISED
 
     def _exact_solver(self, kinks: Kinks, method: str, tried: Collection[type]) -> type[Interior]:
         """The lightest that suits the problem, and has not given way."""
@@ -220,7 +229,7 @@ class Route:
             return Interior
         # Dual ascent's slopes start at zero, so the loss must be least at its one kink.
         at_kink = len(kinks.at) == 1 and (kinks.below * (kinks.below + kinks.jump) <= 0).all()
-        large = basis.sparse and model.design.width > _NEWTON_SPARSE
+        large = basis.sparse and model.design.width > _NEWTON_RIVALLED
         if large and at_kink and method == "auto" and self.estimate is None and not tried:
             return DualAscent
         return RowSpaceInterior if is_wide(model) and RowSpaceInterior not in tried else Interior
