@@ -14,7 +14,8 @@ import numpy as np
 from athena_py._arrays import Array
 
 _SIZES = range(32 << 20, 256 << 20)  # The upper end bounds what `top` and `ps` still count
-_SUPPORTED = hasattr(mmap, "MADV_FREE") and hasattr(mmap, "MADV_HUGEPAGE")
+_SUPPORTED = hasattr(mmap, "MADV_HUGEPAGE")  # Only on Linux
+_MADV_FREE = 8  # Linux's number, which the `mmap` of conda's Python does not name
 _spare: dict[int, mmap.mmap] = {}
 
 
@@ -38,6 +39,6 @@ def empty_like(array: Array) -> Array:
 
 def _keep(pages: mmap.mmap) -> None:
     with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_FREE)
+        pages.madvise(_MADV_FREE)
         _spare.clear()
         _spare[len(pages)] = pages
