@@ -1,4 +1,4 @@
-# `make demo` and `make test` do all the set-up. Needs Python 3.11 or newer and make.
+# `make demo` and `make test` do all the set-up. Needs Python 3.15 or newer and make.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin

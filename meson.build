@@ -3,7 +3,7 @@ project(
   'fortran',
   version: '0.1.0',
   license: 'MIT',
-  meson_version: '>=1.4',
+  meson_version: '>=1.13',
   default_options: ['buildtype=release', 'fortran_std=f2018', 'warning_level=1'],
 )
 

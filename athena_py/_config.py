@@ -1,5 +1,7 @@
 """What this installation runs."""
 
+lazy from importlib.metadata import version
+
 import numpy as np
 
 from athena_py import _native
@@ -7,11 +9,9 @@ from athena_py import _native
 
 def get_config() -> dict[str, str | int]:
     """Return the version, instruction set, threads and compiler in use."""
-    import importlib.metadata  # Slow to load
-
     threads, openmp, compiler = _native.kernels.get_runtime()
     return {
-        "athena_py": importlib.metadata.version("athena_py"),
+        "athena_py": version("athena_py"),
         "instruction set": _native.isa,
         "available": ", ".join(_native.available_isas),
         "threads": threads,

@@ -1,16 +1,12 @@
 """Exact medians, of values that may be weighted and spread over ranks."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
+from typing import SupportsFloat
 
 import numpy as np
 
 from athena_py._arrays import Array
-
-if TYPE_CHECKING:
-    from athena_py._ranks import Ranks
+lazy from athena_py._ranks import Ranks
 
 _SAMPLE, _BLOCK, _PIVOTS = 4096, 1 << 16, 64
 #: A sample's quantiles this far either side of its median miss the true one once in a million.
@@ -67,7 +63,8 @@ def _between(
 ) -> tuple[Array, Array, float]:
     """The sorted values in [low, high], the weight before each and after the last, and in all."""
     low, high = np.float64(low), np.float64(high)
-    kept, kept_weights, below = [np.empty(0)], [np.empty(0)], []
+    kept, kept_weights = [np.empty(0)], [np.empty(0)]
+    below: list[SupportsFloat] = []
     for start in range(0, values.size, _BLOCK):
         block = values[start : start + _BLOCK]
         under = block < low

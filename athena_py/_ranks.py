@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from athena_py import _median
 from athena_py._arrays import Array
 from athena_py._extras import needs_extra
-
-T = TypeVar("T")
 
 
 class Ranks:
@@ -46,14 +44,14 @@ class Ranks:
         """The smallest over ranks, entry by entry. A rank with no rows should pass inf."""
         return values if self.size == 1 else self._extreme(values, self._mpi.MIN)
 
-    def gather(self, item: T) -> list[T]:
+    def gather[T](self, item: T) -> list[T]:
         """Every rank's small object, in order of rank, on every rank."""
         if self.size == 1:
             return [item]
         self._meet()
         return list(self.comm.allgather(item))
 
-    def broadcast(self, item: T) -> T:
+    def broadcast[T](self, item: T) -> T:
         """Rank 0's object, on every rank."""
         if self.size == 1:
             return item
@@ -61,7 +59,7 @@ class Ranks:
         first: T = self.comm.bcast(item)
         return first
 
-    def fold(self, item: T, combine: Callable[[T, T], T]) -> T:
+    def fold[T](self, item: T, combine: Callable[[T, T], T]) -> T:
         """Combine the ranks' objects pairwise, in order, such as the R factors of a QR."""
         if self.size == 1:
             return item
@@ -82,7 +80,7 @@ class Ranks:
             raise result
         return result
 
-    def in_turn(self, items: Sequence[T]) -> Iterator[T]:
+    def in_turn[T](self, items: Sequence[T]) -> Iterator[T]:
         """Yield every rank's items on rank 0, in order and one at a time. All must iterate."""
         for source, count in enumerate(self.gather(len(items))):
             for at in range(count):
@@ -193,7 +191,7 @@ class Ranks:
             return len(own)
         self._meet()
         node = self.comm.Split_type(self._mpi.COMM_TYPE_SHARED)
-        users = Counter(core for cores in node.allgather(own) for core in cores)
+        users = Counter(*cores for cores in node.allgather(own))
         node.Free()
         return max(1, int(sum(Fraction(1, users[core]) for core in own)))
 

@@ -4,6 +4,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+lazy from scipy.special import log_expit, softmax
 
 from athena_py._arrays import Array
 from athena_py._extras import needs_extra
@@ -201,8 +202,6 @@ class LossClassifier(ClassifierMixin, _LinearModel):  # type: ignore[misc]
 
     @available_if(lambda self: "from_logits" in self._loss().parameters)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        from scipy.special import log_expit, softmax
-
         scores = self._predictor(X)
         if len(self.classes_) == 2:
             scores = np.hstack([np.zeros_like(scores), scores])

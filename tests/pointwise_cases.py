@@ -49,7 +49,7 @@ def softmax_cce(z, y):
 
 
 def summed(formula):
-    return lambda p, y: sum(map(formula, p, y))
+    return lambda p, y: sum(map(formula, p, y, strict=True))
 
 
 @dataclass

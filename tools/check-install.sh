@@ -43,8 +43,8 @@ printf 'x,y\n0,1\n1,3.1\n2,4.9\n3,7\n' > line.csv
 env/bin/athena-py fit line.csv --target y
 
 # The oldest versions that pyproject.toml allows.
-fresh "$wheel[all]" "numpy==2.0.*" "scipy==1.14.*" "scikit-learn==1.6.*" "pyarrow==18.*" \
-    pytest hypothesis mpmath pandas statsmodels mlquantify==0.5.1 --only-binary numpy,scipy torch==2.13.0
+fresh "$wheel[all]" "numpy==2.5.*" "scipy==1.18.*" "scikit-learn==1.10.*" "pyarrow==27.*" \
+    pytest hypothesis mpmath pandas statsmodels mlquantify==0.5.1 --only-binary numpy,scipy torch
 env/bin/pytest -q -p no:cacheprovider "$root"/tests/losses "$root"/tests/fitting \
     "$root"/tests/prevalence "$root"/tests/test_estimators.py "$root"/tests/test_docs.py \
     "$root"/tests/cli/test_tables.py

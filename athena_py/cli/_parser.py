@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
+lazy from importlib.metadata import version
 
 from athena_py.losses._registry import POINTWISE
 
@@ -27,9 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        import importlib.metadata
-
-        print("athena-py", importlib.metadata.version("athena_py"))
+        print("athena-py", version("athena_py"))
         parser.exit()
 
 

@@ -27,7 +27,7 @@ def load(path: Path, kind: str) -> dict[str, Any]:
         start = file.read(64)
         try:
             content = json.loads(start + file.read()) if b"{" in start else None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             content = None
     if not isinstance(content, dict) or content.get("format") != f"athena-py {kind}":
         raise ValueError(f"{path} is not a {kind} saved by athena-py, or is damaged")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+lazy from scipy import linalg
 
 from athena_py._arrays import Array
 from athena_py.fitting._design import Design
@@ -112,7 +113,8 @@ class Basis:
         """Half the Hessian of ridge regression."""
         if self.ridge is None:
             return self.gram
-        return self.gram + 0.5 * ridge_matrix(self.ridge)
+        penalised: Array = self.gram + 0.5 * ridge_matrix(self.ridge)
+        return penalised
 
     def _rounding(self) -> Array:
         """Each column's error from having been stored with its offset."""
@@ -137,12 +139,10 @@ class Basis:
             design = design.subset(kept[: len(kept) - self.intercept])
             expand = self._spread(expand, null)
         if triangle is not None:
-            import scipy.linalg
-
             # With pivoting, the columns that hold gross outliers are not mixed into the others.
-            upper, order = scipy.linalg.qr(triangle[:, kept], mode="r", pivoting=True)
+            upper, order = linalg.qr(triangle[:, kept], mode="r", pivoting=True)
             upper = upper[: len(kept)]
-            whiten = scipy.linalg.solve_triangular(upper, np.eye(len(kept)))[np.argsort(order)]
+            whiten = linalg.solve_triangular(upper, np.eye(len(kept)))[np.argsort(order)]
             design = Whitened(design, whiten)
             expand, contract = expand @ whiten, upper @ contract[order]
             if ridge is not None:
@@ -156,8 +156,6 @@ class Basis:
 
     def _plain_dependence(self) -> tuple[Array, Array] | None:
         """As `_dependence`, if the Gram matrix alone shows it, as it does for a one-hot code."""
-        import scipy.linalg
-
         gram, model = self.gram, self.model
         sizes = np.sqrt(gram.diagonal() + (gram.diagonal() == 0))
         if (self._rounding() > sizes / 4).any():
@@ -165,7 +163,7 @@ class Basis:
         scaled = gram / np.outer(sizes, sizes)
         first = np.ones(len(gram))
         first[-1] += self.intercept
-        _, order, rank, _ = scipy.linalg.lapack.dpstrf(scaled * np.outer(first, first), tol=1e-11)
+        _, order, rank, _ = linalg.lapack.dpstrf(scaled * np.outer(first, first), tol=1e-11)
         kept, rest = np.sort(order[:rank] - 1), np.sort(order[rank:] - 1)
         if not (len(rest) and len(kept)):
             return None
@@ -181,8 +179,6 @@ class Basis:
 
     def _spread(self, expand: Array, null: Array) -> Array:
         """Among equal fits take the one with the least slopes, in standard deviations."""
-        import scipy.linalg
-
         squares = self.gram.diagonal()
         sizes = np.sqrt(squares + (squares == 0))
         spreads = squares - self.gram[-1] ** 2 if self.intercept else squares
@@ -196,7 +192,7 @@ class Basis:
         # A constant column repeats only the intercept, which takes all of their share.
         null = null[:, ~((null == 1) & constant[:, None]).any(axis=0)]
         sides = spreads[:, None] * null, spreads[:, None] * expand
-        shares = scipy.linalg.lstsq(*sides, EPSILON * len(null), lapack_driver="gelsy")[0]
+        shares = linalg.lstsq(*sides, EPSILON * len(null), lapack_driver="gelsy")[0]
         spread: Array = expand - null @ shares
         return spread
 
@@ -294,8 +290,6 @@ def _triangle(model: Model, robust: bool) -> Array:
 
 def _dependence(triangle: Array, rounding: Array, intercept: bool) -> tuple[Array, Array]:
     """The columns to keep, and for each other a null vector in which it has the coefficient 1."""
-    import scipy.linalg
-
     width = len(triangle)
     noise = 32 * EPSILON * np.linalg.norm(triangle, axis=0) + rounding
     if intercept:
@@ -304,9 +298,9 @@ def _dependence(triangle: Array, rounding: Array, intercept: bool) -> tuple[Arra
     rank = int((np.linalg.svd(scaled, compute_uv=False) > np.sqrt(width)).sum())
     if rank == 0:
         raise ValueError("X is all zeros and there is no intercept, so there is nothing to fit")
-    order = scipy.linalg.qr(scaled, mode="r", pivoting=True)[1]
+    order = linalg.qr(scaled, mode="r", pivoting=True)[1]
     kept, rest = np.sort(order[:rank]), np.sort(order[rank:])
     null = np.eye(width)[:, rest]
     orthogonal, upper = np.linalg.qr(triangle[:, kept])
-    null[kept] = -scipy.linalg.solve_triangular(upper, orthogonal.T @ triangle[:, rest])
+    null[kept] = -linalg.solve_triangular(upper, orthogonal.T @ triangle[:, rest])
     return kept, null

@@ -4,6 +4,7 @@ import math
 from typing import Self
 
 import numpy as np
+lazy from scipy.optimize import lsq_linear
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
@@ -81,8 +82,6 @@ class Point:
         self.step = -self._directions @ (c @ (r @ self._directions))
 
     def _within_bounds(self, triangle: Array) -> Array:
-        from scipy.optimize import lsq_linear
-
         r, c = triangle[:, :-1], triangle[:, -1]
         size, lengths = np.linalg.norm(c), np.linalg.norm(r, axis=0)
         unit = size / np.where(lengths > 0, lengths, 1)
@@ -101,7 +100,7 @@ class Point:
             length, fall = kernels.measure_step(self.triangle, step)
         return step, length, fall / len(self.values)
 
-    def after(self, step: Array) -> "Point":
+    def after(self, step: Array) -> Point:
         params, problem = self.params + step, self.problem
         if problem.bounded:
             params = np.clip(params, problem.lower, problem.upper)

@@ -29,7 +29,7 @@ class CurveProblem:
             y, weights = y[self.rows], weights[self.rows]
         self.y = np.ascontiguousarray(y)
         self.weights = np.ones(len(y)) if weights is None else weights / weights.mean()
-        self.bounded = bounds is not None and bool(np.isfinite(bounds).any())
+        self.bounded = bounds is not None and any(np.isfinite(side).any() for side in bounds)
         limits: Any = bounds or ([-math.inf] * size, [math.inf] * size)
         self.lower, self.upper = limits
         self.differences = Differences(self.values, list(self.lower), list(self.upper))

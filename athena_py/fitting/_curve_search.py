@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
+lazy from scipy.optimize import least_squares
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
@@ -124,8 +125,6 @@ def _least_squares(start: Point, method: str, scaling: str) -> Point:
     That has our loss, gradient and Gauss-Newton matrix, and spares SciPy all work on the data.
     SciPy's own robust scaling gives an outlier no curvature, and stalls when all rows are such.
     """
-    from scipy.optimize import least_squares
-
     problem = start.problem
     problem.differences.reset(thorough=True)
     # SciPy would move a start within 1e-10 of a bound, whatever its units. These scale exactly.

@@ -104,7 +104,7 @@ class Design:
         )
         layout = [self.features, intercept, self.sparse]
         layout += map(kernels.address_of, (columns, self.centre, self.factor))
-        layout.append(plain)
+        layout.append(bool(plain))
         for array in arrays:
             layout += (0, len(array), 0, 0, 8) if array.size == 0 else view(array)
         self.layout = np.array(layout, np.int64)
@@ -112,17 +112,17 @@ class Design:
     def __reduce__(self) -> tuple[Any, ...]:
         return Design, (self.parts, self.columns, self.intercept, self.centre, self.factor)
 
-    def standardised(self, centre: Array, factor: Array) -> "Design":
+    def standardised(self, centre: Array, factor: Array) -> Design:
         return Design(self.parts, self.columns, self.intercept, centre, factor)
 
-    def subset(self, features: Array) -> "Design":
+    def subset(self, features: Array) -> Design:
         """The same rows with only these features, which are in rising order."""
         parts, columns = self.parts, self.columns[features]
         if self.sparse:
             parts, columns = [parts[0][:, features]], np.arange(len(features))
         return Design(parts, columns, self.intercept, self.centre[features], self.factor[features])
 
-    def thinned(self, rows: slice) -> "Design":
+    def thinned(self, rows: slice) -> Design:
         """Every so many rows of a dense design, still in place."""
         parts, first = [], rows.start
         for part in self.parts:
@@ -130,7 +130,7 @@ class Design:
             first = (first - len(part)) % rows.step
         return Design(parts, self.columns, self.intercept, self.centre, self.factor)
 
-    def pieces(self) -> Iterator[tuple[int, "Design"]]:
+    def pieces(self) -> Iterator[tuple[int, Design]]:
         """What Fortran can read of this design at once, each with its first row."""
         if self._in_place:
             yield 0, self

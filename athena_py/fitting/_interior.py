@@ -6,6 +6,7 @@ they are. It runs until the barrier is below rounding error, which leaves an exa
 
 import math
 from typing import NamedTuple
+lazy from statistics import NormalDist
 
 import numpy as np
 
@@ -198,8 +199,6 @@ class Interior:
     def densities(self, coef: Array, scale: float) -> Array:
         """Each row's curvature once the kinks are smoothed: Powell's kernel estimate, with the
         bandwidth of Hall and Sheather."""
-        from statistics import NormalDist  # Slow to load
-
         model, kinks, normal = self.problem.model, self.kinks, NormalDist()
         excess = self._excess(coef, scale)
         level = float(-kinks.below[0, 0] / kinks.jump[0, 0]) if model.residual else 0.5

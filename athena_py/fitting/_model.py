@@ -27,7 +27,7 @@ _LABELS = (
     lambda y: (y >= 0) & (y < MAX_CLASSES) & (y == np.floor(y)),
 )
 
-Table = tuple[Array | None, Array | None, Array | None]
+type Table = tuple[Array | None, Array | None, Array | None]
 
 
 class Sums(NamedTuple):
@@ -68,19 +68,19 @@ class Model:
         vars(self).update(state)
         self._views = self._describe((None, None, None))
 
-    def replace(self, **changes: Any) -> "Model":
+    def replace(self, **changes: Any) -> Model:
         """The same rows with another `design` or `loss`, say."""
         model = object.__new__(Model)
         vars(model).update(vars(self), **changes)
         return model
 
-    def against(self, y: Array, loss: PointwiseLoss) -> "Model":
+    def against(self, y: Array, loss: PointwiseLoss) -> Model:
         """The same design and weights, with a residual loss against another vector."""
         model = self.replace(y=y, loss=loss, outputs=1, labelled=False, residual=True, shift=0.0)
         model._views = model._describe((None, None, None))
         return model
 
-    def thinned(self, spacing: int) -> "Model | None":
+    def thinned(self, spacing: int) -> Model | None:
         """Every so many rows, the same on any number of ranks; None if they have no weight."""
         rows = slice(-self.first_row % spacing, None, spacing)
         weights = None if self.weights is None else self.weights[rows]
@@ -315,7 +315,7 @@ class Model:
             if not good.all():
                 if weights is not None:
                     good[weights[start : start + BLOCK] == 0] = True
-                for row, *column in np.argwhere(~good):
+                for row, *column in np.argwhere(~good)[:1].tolist():
                     self._refuse(name, values, start + row, column, wanted)
 
     def _refuse(self, name: str, values: Array, row: int, column: Any, wanted: str) -> NoReturn:

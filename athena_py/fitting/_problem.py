@@ -14,7 +14,7 @@ from athena_py.fitting._model import HESSIAN, NO_MATRIX, Model
 from athena_py.losses import MSELoss
 
 #: Called after each step with the coefficients, the objective and the scale.
-Report = Callable[[Array, float, float], None]
+type Report = Callable[[Array, float, float], None]
 _OVERSHOOT = 1e4
 
 

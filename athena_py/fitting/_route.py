@@ -85,7 +85,7 @@ class Route:
             # By then L-BFGS has cost about as much as Newton's method would.
             self.solver.most_steps = 200 + 10 * min(model.count, model.design.width)
 
-    def successor(self) -> "Route | None":
+    def successor(self) -> Route | None:
         """The route to take from the start, if this one has given way."""
         model, rotation = self._given_model, None
         if self._has_last_resort() and self._fell_short():

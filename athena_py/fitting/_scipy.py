@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import minimize
+lazy from scipy.sparse import diags_array
 
 from athena_py._arrays import Array
 from athena_py.fitting._descent import Descent
@@ -34,9 +36,6 @@ class ScipyDescent(Descent):
         return super().run(self._minimise(coef, scale), scale, tolerance, 0.0, drift)
 
     def _minimise(self, start: Array, scale: float) -> Array:
-        import scipy.optimize
-        import scipy.sparse
-
         self._scale, self._blend, self._drift = scale, 0.0, False
         first = self._factorise(self._at(start, True))
         assert self.memory
@@ -46,7 +45,7 @@ class ScipyDescent(Descent):
         if isinstance(metric, Cholesky):
             basis = metric.inverse_root().T
         else:
-            basis = scipy.sparse.diags_array(np.tile(1 / metric.sizes, self.problem.model.outputs))
+            basis = diags_array(np.tile(1 / metric.sizes, self.problem.model.outputs))
         latest = first
 
         def value_and_gradient(x: Array) -> tuple[float, Array]:
@@ -66,7 +65,7 @@ class ScipyDescent(Descent):
             arguments = {"fun": lambda x: value_and_gradient(x)[0]}
         elif self.method in WITH_HESSIAN:
             arguments["hess"] = hessian
-        result = scipy.optimize.minimize(
+        result = minimize(
             x0=np.zeros(len(start)),
             method=self.method,
             callback=lambda *_: self.report(latest.coef, latest.value, scale),

@@ -6,14 +6,12 @@ import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
-T = TypeVar("T")
 
-
-class Parameter(Generic[T]):
+class Parameter[T]:
     """An attribute of a loss that `check(name, value)` validates on every assignment."""
 
     def __init__(self, check: Callable[[str, Any], T], default: T) -> None:
@@ -25,11 +23,11 @@ class Parameter(Generic[T]):
     @overload
     def __get__(self, loss: None, owner: type) -> Self: ...
     @overload
-    def __get__(self, loss: "BaseLoss", owner: type) -> T: ...
-    def __get__(self, loss: "BaseLoss | None", owner: type) -> Any:
+    def __get__(self, loss: BaseLoss, owner: type) -> T: ...
+    def __get__(self, loss: BaseLoss | None, owner: type) -> Any:
         return self if loss is None else vars(loss).get(self.name, self.default)
 
-    def __set__(self, loss: "BaseLoss", value: T) -> None:
+    def __set__(self, loss: BaseLoss, value: T) -> None:
         vars(loss)[self.name] = self.check(self.name, value)
         for name in loss._derived:
             vars(loss).pop(name, None)
@@ -80,7 +78,7 @@ class BaseLoss(ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        names = dict.fromkeys(name for base in cls.__mro__ for name in vars(base))
+        names = dict.fromkeys(*vars(base) for base in cls.__mro__)
 
         def attributes(kind: type) -> tuple[str, ...]:
             return tuple(name for name in names if isinstance(getattr(cls, name, None), kind))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import expit, softmax
 
 from athena_py._arrays import Array
 from athena_py.losses._base import Parameter, flag, fraction, non_negative, number
@@ -34,8 +35,6 @@ class _CrossEntropy(_ClassLoss):
         self.from_logits, self.epsilon, self.reduction = from_logits, epsilon, reduction
 
     def inverse_link(self, predicted: Array) -> Array:
-        from scipy.special import expit, softmax
-
         if self.from_logits:
             predicted = softmax(predicted, axis=-1) if self.per_sample else expit(predicted)
         return predicted

@@ -26,7 +26,7 @@ class Argument(NamedTuple):
     stack: int  #: Its bags, or 0 if it is not a stack
 
     @classmethod
-    def of(cls, values: Any, name: str, rank: int = 1) -> "Argument":
+    def of(cls, values: Any, name: str, rank: int = 1) -> Argument:
         array = as_real(values, name)
         if array.ndim == rank:
             return cls(name, array, rank, 0)

@@ -55,7 +55,7 @@ def try_plain(
         out = np.empty(predicted.shape[:-1] if per_sample else predicted.shape, predicted.dtype)
     try:
         total = kernels.apply_plain(handle, wanted, predicted, expected, weights, out)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     if total != total:
         return None

@@ -71,7 +71,7 @@ class PointwiseLoss(BaseLoss):
                 if total == total:
                     return ONES[predicted.itemsize] * total
                 handle = handle if self.reduction == "none" else None
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 pass
         wanted = VALUES if self.reduction == "none" else NOTHING
         if result := try_plain(
@@ -108,7 +108,7 @@ class PointwiseLoss(BaseLoss):
                     return ONES[size] * total, gradient
                 del gradient
                 handle = None
-            except (AttributeError, IndexError, TypeError, ValueError):
+            except AttributeError, IndexError, TypeError, ValueError:
                 pass
         if result := try_plain(handle, GRADIENT, predicted, expected, sample_weight, out):
             return result

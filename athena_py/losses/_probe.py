@@ -7,7 +7,7 @@ import numpy as np
 
 from athena_py._arrays import Array
 
-Evaluate = Callable[[Array, Array], tuple[Any, Any, Any]]
+type Evaluate = Callable[[Array, Array], tuple[Any, Any, Any]]
 
 
 def _trial(evaluate: Evaluate, predicted: Array, expected: float) -> Array:

@@ -1,17 +1,13 @@
 """The value of a pointwise loss whose samples are spread over MPI ranks."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from athena_py._arrays import FLOAT32, FLOAT64
 from athena_py._ranks import Ranks
-
-if TYPE_CHECKING:
-    from athena_py.losses._pointwise import PointwiseLoss
+lazy from athena_py.losses._pointwise import PointwiseLoss
 
 
 def sharded_value(

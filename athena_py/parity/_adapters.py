@@ -6,7 +6,7 @@ from typing import Any
 
 from athena_py._arrays import Array
 
-ValueAndGradient = Callable[[Array, Array], tuple[Any, Any]]
+type ValueAndGradient = Callable[[Array, Array], tuple[Any, Any]]
 
 
 def from_torch(loss: Callable[[Any, Any], Any]) -> ValueAndGradient:

@@ -17,6 +17,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
+lazy import fcntl
 
 import numpy as np
 
@@ -73,8 +74,6 @@ def load(files: dict[str, str]) -> Any:
 
 @contextlib.contextmanager
 def _lock(path: Path) -> Iterator[None]:
-    import fcntl
-
     with open(path, "a") as file:
         # Some cluster file systems have no locks. Several processes then build, which is safe.
         with contextlib.suppress(OSError):
@@ -147,7 +146,7 @@ def _public_module(user: dict[str, str]) -> str:
 def _library_modules(folder: Path, files: dict[str, str]) -> dict[str, Path]:
     """The library's modules that these files use, directly or not. Each has a file of its name."""
     paths = {path.stem: path for path in (folder / "src").rglob("*.[fF]90")}
-    needed, pending = {}, [m for item in files.items() for m in _sources.modules_used(*item)]
+    needed, pending = {}, [*_sources.modules_used(*item) for item in files.items()]
     while pending:
         if (module := pending.pop()) in paths and module not in needed:
             needed[module] = paths[module]

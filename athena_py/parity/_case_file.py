@@ -18,7 +18,7 @@ from athena_py.parity._report import Finding, describe_input
 VERSION = 1
 MODULE = "athena_py__cases.f90"
 
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 
 def shipped(name: str) -> str:

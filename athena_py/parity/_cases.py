@@ -11,8 +11,8 @@ from athena_py._arrays import FLOAT32, FLOAT64, Array
 from athena_py.losses._domains import Domain
 from athena_py.parity._reference import Reference
 
-Shape = tuple[int, int]
-Pair = tuple[Array, Array]
+type Shape = tuple[int, int]
+type Pair = tuple[Array, Array]
 
 #: Cases up to this size are shown whole, and serve to tell causes apart.
 SMALL = 12

@@ -19,7 +19,7 @@ from athena_py.parity import _build, _sources
 from athena_py.parity._components import Component, UserType, bindings, find_type
 
 #: The type's name, and the name and text of each file: all that a build needs.
-Recipe = tuple[str, tuple[tuple[str, str], ...]]
+type Recipe = tuple[str, tuple[tuple[str, str], ...]]
 
 _REQUIRED = inspect.Parameter.empty
 _CHECKS: dict[type, Any] = {float: number("finite", lambda value: True), bool: flag}
@@ -27,7 +27,7 @@ _CHECKS: dict[type, Any] = {float: number("finite", lambda value: True), bool: f
 
 def compile_loss(
     source: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], type_name: str
-) -> "type[CompiledLoss]":
+) -> type[CompiledLoss]:
     """Return a loss class for a Fortran type that extends `base_loss_type`.
 
     The type's public real, integer and logical components become keyword parameters. The build

@@ -55,17 +55,17 @@ def find_type(files: dict[str, str], library: dict[str, str], type_name: str) ->
         raise TypeError(f"{type_name} must extend base_loss_type, from the module athena_py__loss")
 
     ancestors = lineage[: lineage.index("base_loss_type")]
-    components = [each for name in ancestors[::-1] for each in _components(known[name].body)]
+    components = [*_components(known[name].body) for name in ancestors[::-1]]
     if any(re.search(r"%\s*epsilon\b", text, re.I) for text in files.values()):
         components.append(Component("epsilon", float, is_array=False, has_default=True))
     unique = list({each.name.lower(): each for each in components}.values())
-    bound = (name for ancestor in ancestors for name in known[ancestor].evaluate)
+    bound = (*known[ancestor].evaluate for ancestor in ancestors)
     return UserType(type_name, module, unique, _is_costly(files, next(bound, "evaluate")))
 
 
 def _is_costly(files: dict[str, str], procedure: str) -> bool:
     """Whether the procedure, or one that it names, takes a logarithm or the like."""
-    text = "\n".join(line for item in files.items() for line in statements(*item)).lower()
+    text = "\n".join(*statements(*item) for item in files.items()).lower()
     _, *parts = re.split(r"(?m)^(?!end).*\b(?:subroutine|function)\s+(\w+)", text)
     bodies, pending = dict(zip(parts[::2], parts[1::2], strict=True)), [procedure]
     while pending:

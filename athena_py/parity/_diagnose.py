@@ -14,8 +14,8 @@ from athena_py.parity._cases import SMALL, Case
 from athena_py.parity._reference import Reference
 from athena_py.parity._tolerance import Band, Tolerances, Verdict
 
-Cause = tuple[str, str]  # A short name and a sentence
-Answers = Callable[[Array, Array], tuple[float, Array]]
+type Cause = tuple[str, str]  # A short name and a sentence
+type Answers = Callable[[Array, Array], tuple[float, Array]]
 
 CHECKS = ("value", "gradient")
 # Loose enough for float32 and any floor on ordinary inputs; tight enough to rule out chance.
@@ -156,7 +156,7 @@ def _other_parameter(check: str, trials: list[Trial], loss: Reference) -> list[C
         other = copy.copy(loss.loss)
         try:
             setattr(other, name, value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return np.inf
         wanted = [answer for _, answer in _answered(check, trials, other.value_and_gradient)]
         if len(wanted) < len(trials):

@@ -183,7 +183,7 @@ class FortranCandidate:
         main = folder / "main.f90"
         main.write_text(shipped(MODULE) + _MAIN.format(bits=8 * precision.itemsize))
         compile_file(main, *(flag for flag in flags if flag in _CALLING_FLAGS))
-        linking = [word for library in libraries for word in _link_words(library)]
+        linking = [*_link_words(library) for library in libraries]
         run_tool(
             [*compiler, *flags, "main.o", *objects.values(), *linking, "-o", "program"], folder
         )

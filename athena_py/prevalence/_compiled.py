@@ -13,7 +13,7 @@ from athena_py.prevalence._bags import Bags
 from athena_py.prevalence._result import PrevalenceResult, join
 
 #: A loss as prevalence.pyf takes it: handle, mean, tau_0 and tau_1.
-Compiled = tuple[int, bool, float, float]
+type Compiled = tuple[int, bool, float, float]
 
 _NO_ENDS = np.empty(0, np.int64)
 _BAD_PARAMETER, _NO_MEMORY = 2, 8

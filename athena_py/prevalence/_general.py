@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
+lazy from scipy.optimize import BFGS, Bounds, LinearConstraint, minimize, minimize_scalar
 
 from athena_py._arrays import Array
 
@@ -58,8 +59,8 @@ class _Scaled:
         return min(self.objective.value(onto_simplex(x)) / self.unit, 1e100)
 
     def gradient(self, x: Array) -> Array:
-        gradient = self.objective.value_and_gradient(onto_simplex(x))[1]
-        return np.nan_to_num(gradient / self.unit, posinf=1e10, neginf=-1e10)
+        slope: Array = self.objective.value_and_gradient(onto_simplex(x))[1] / self.unit
+        return np.nan_to_num(slope, posinf=1e10, neginf=-1e10)
 
 
 class _StalledError(Exception):
@@ -84,8 +85,6 @@ def slsqp(objective: Objective, start: Array | None = None) -> Array:
 
 
 def _run_slsqp(scaled: _Scaled, start: Array) -> Array:
-    from scipy.optimize import Bounds, minimize
-
     # Its first estimate of the Hessian is the identity, so measure each class in a unit to match.
     hessian = getattr(scaled.objective, "hessian", None)
     curvature = np.abs(np.diag(hessian(start))) / scaled.unit if hessian else 1 / (start + 1e-3)
@@ -119,8 +118,6 @@ def _run_slsqp(scaled: _Scaled, start: Array) -> Array:
 
 
 def trust_constr(objective: Objective) -> Array:
-    from scipy.optimize import BFGS, Bounds, LinearConstraint, minimize
-
     classes, scaled = objective.classes, _Scaled(objective)
     hessian = getattr(objective, "hessian", None)
     with warnings.catch_warnings():
@@ -152,8 +149,6 @@ def grid(objective: Objective) -> Array:
 
 
 def bounded(objective: Objective, low: float = 0.0, high: float = 1.0) -> Array:
-    from scipy.optimize import minimize_scalar
-
     def search(origin: float, left: float, right: float) -> float:
         found = minimize_scalar(
             lambda step: objective.value(_pair(origin + step)),

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import linprog
 
 from athena_py._arrays import ABSENT, Array
 from athena_py.losses._distances import EnergyLoss
@@ -73,7 +74,8 @@ class UserObjective:
         if self.mixer is None:
             return gradient
         # An infinite slope in a bin says nothing about the classes that have no mass there.
-        return np.nan_to_num(gradient, posinf=1e100, neginf=-1e100) @ self.mixer
+        mixed: Array = np.nan_to_num(gradient, posinf=1e100, neginf=-1e100) @ self.mixer
+        return mixed
 
     def _differences(self, p: Array, value: float, step: float) -> Array:
         """Slopes towards each vertex, one-sided and of second order."""
@@ -146,8 +148,6 @@ def _has_kink(objective: UserObjective, p: Array, value: float, unit: float) -> 
 
 def _cut_planes(objective: UserObjective, p: Array, unit: float) -> Array:
     """Kelley's method near the best point so far. Its tangents meet at kinks, and follow them."""
-    from scipy.optimize import linprog
-
     classes, generator = objective.classes, np.random.default_rng(0)
     best, least, trial = p, objective.value(p), p
     points: list[Array] = []

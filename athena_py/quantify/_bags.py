@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
@@ -34,17 +35,17 @@ class Bags:
     starts: Array
 
     @staticmethod
-    def of_sizes(members: Array, sizes: Any) -> "Bags":
+    def of_sizes(members: Array, sizes: Any) -> Bags:
         starts = np.zeros(len(sizes) + 1, np.int64)
         np.cumsum(sizes, out=starts[1:])
         return Bags(members, starts)
 
     @staticmethod
-    def whole(count: int) -> "Bags":
+    def whole(count: int) -> Bags:
         return Bags(np.arange(count), np.array((0, count)))
 
     @staticmethod
-    def by_class(y: Array) -> "Bags":
+    def by_class(y: Array) -> Bags:
         """One bag for each of the classes 0, 1, 2..."""
         sizes = np.bincount(y)
         if not sizes.all():
@@ -53,7 +54,7 @@ class Bags:
         return Bags.of_sizes(np.argsort(narrow, kind="stable"), sizes)
 
     @staticmethod
-    def read(bags: Any, count: int) -> "Bags":
+    def read(bags: Any, count: int) -> Bags:
         """Check users' arrays of indices into `count` items."""
         if not np.iterable(bags):
             raise TypeError(f"bags must be a sequence of index arrays, not {bags!r}")
@@ -85,7 +86,7 @@ class Bags:
     def __iter__(self) -> Iterator[Array]:
         return iter(np.split(self.members, self.starts[1:-1]))
 
-    def __getitem__(self, run: slice) -> "Bags":
+    def __getitem__(self, run: slice) -> Bags:
         starts = self.starts[run.start : run.stop + 1]
         return Bags(self.members[starts[0] : starts[-1]], starts - starts[0])
 
@@ -93,7 +94,7 @@ class Bags:
     def sizes(self) -> Array:
         return self.starts[1:] - self.starts[:-1]
 
-    def compact(self, count: int) -> "tuple[Array | None, Bags]":
+    def compact(self, count: int) -> tuple[Array | None, Bags]:
         """Those of `count` rows that some bag holds (None for all), and bags that index them."""
         held = np.zeros(count, bool)
         held[self.members] = True
@@ -101,7 +102,7 @@ class Bags:
             return None, self
         return np.flatnonzero(held), Bags((np.cumsum(held) - 1)[self.members], self.starts)
 
-    def resample(self, count: int, rng: np.random.Generator) -> "Bags":
+    def resample(self, count: int, rng: np.random.Generator) -> Bags:
         """`count` draws with replacement from the first bag, then from the second, and so on."""
         members = np.empty(count * len(self.members), np.int64)
         seeds = rng.integers(1, 2**63, (len(self), LANES))
@@ -111,8 +112,6 @@ class Bags:
     def means(self, features: Any) -> Array:
         """Each bag's mean row of `features`, which may be sparse."""
         if hasattr(features, "tocsr"):
-            from scipy.sparse import csr_array
-
             shares = np.repeat(1 / self.sizes, self.sizes)
             mixing = csr_array((shares, self.members, self.starts), (len(self), features.shape[0]))
             return rows_of((mixing @ features).toarray())

@@ -24,7 +24,7 @@ class OneAgainstRest(LinearComposeQuantifier):
         return make_source(self.estimator, self.cv, training, reads)
 
     def _fit(self, items: Any, y: Array) -> None:
-        self._combine = None
+        self._combine: Any = None
         if self.bin_strategy is not None:
             name = one_of("median", "mean")("bin_strategy", self.bin_strategy)
             self._combine = np.median if name == "median" else np.mean

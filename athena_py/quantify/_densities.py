@@ -20,7 +20,7 @@ from athena_py.quantify._sources import Reads
 
 #: Given resampled classes (all draws of the first, then of the second...) and a generator, returns
 #: the likelihoods that each draw would have given, as (draws, items, classes).
-Refit = Callable[[Bags, np.random.Generator], Array]
+type Refit = Callable[[Bags, np.random.Generator], Array]
 
 #: scikit-learn's density kernels, as a distance, a profile, and its rate for a bandwidth of 1.
 KERNELS = {

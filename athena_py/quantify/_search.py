@@ -122,7 +122,7 @@ class GridSearchQ(BaseEstimator):  # type: ignore[misc]
 
     def _error(self, true: Array, estimated: Array, sizes: Any) -> float:
         if callable(self.metric):
-            errors = list(map(self.metric, true, estimated))
+            errors = list(map(self.metric, true, estimated, strict=True))
         else:
             errors = METRICS[self.metric](true, estimated, sizes)
         if np.isnan(error := float(np.mean(errors))):

@@ -21,9 +21,9 @@ from athena_py.quantify._bags import rows_of
 from athena_py.quantify._checks import whole_number
 
 #: Which posteriors of the training items a method needs.
-Training = Literal["held-out", "any", "none"]
+type Training = Literal["held-out", "any", "none"]
 #: What a representation makes sense of: predicted labels, posteriors, or those and features too.
-Reads = Literal["labels", "posteriors", "anything"]
+type Reads = Literal["labels", "posteriors", "anything"]
 #: How far from 1 a row of posteriors may sum. It allows for a file with few decimals.
 SUM_TOLERANCE = 0.05
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+lazy from pyarrow import compute
 
 from athena_py._arrays import Array
 from athena_py._extras import needs_extra
@@ -17,7 +18,7 @@ with needs_extra("cli"):
 __all__ = ["Batch", "check_size", "pa", "stack", "to_numbers", "without_blank_rows"]
 
 #: Some rows of a table: its columns of float64, and of labels if it has them.
-Batch = tuple[Sequence[Any], Any]
+type Batch = tuple[Sequence[Any], Any]
 
 MAX_COLUMNS = 10_000
 _SPACES = " '\u00a0\u2009\u202f"
@@ -27,8 +28,6 @@ pa.set_cpu_count(kernels.get_runtime()[0])
 
 def to_numbers(texts: Any, decimal: str = ".", grouped: bool = False) -> Any:
     """The numbers that texts spell, or nulls. `grouped` allows 1,234.5."""
-    from pyarrow import compute
-
     marks = f"[{'.,'.replace(decimal, '')}{_SPACES}]"
     forms = rf"(\d+[{decimal}]?\d*|[{decimal}]\d+)([eE][+-]?\d+)?"
     if grouped:
@@ -42,8 +41,6 @@ def to_numbers(texts: Any, decimal: str = ".", grouped: bool = False) -> Any:
 
 
 def without_blank_rows(texts: Any) -> Any:
-    from pyarrow import compute
-
     rows = compute.binary_join_element_wise(*texts.columns, "")
     return texts.filter(compute.match_substring_regex(rows, r"[^ \t]"))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from athena_py.cli.tables._table import name_key, positions
 
 #: A row's first line, its last line and its cells.
-Record = tuple[int, int, list[str]]
+type Record = tuple[int, int, list[str]]
 
 #: The header must be among this many lines.
 HEAD_LINES = 200

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+lazy from pyarrow.parquet import ParquetFile
+
 from athena_py.cli.tables import _arrow
 from athena_py.cli.tables._arrow import pa
 from athena_py.cli.tables._table import Piece, Span, Table, rows_in
@@ -70,8 +72,6 @@ class ParquetTable(Table):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        from pyarrow.parquet import ParquetFile
-
         # Given a name, Arrow would take s3:x for an address, and expand ~.
         with self.path.open("rb"), pa.OSFile(str(self.path.absolute())) as source:
             try:

@@ -16,6 +16,8 @@ from athena_py._ranks import Ranks
 from athena_py.cli.tables import _labels
 from athena_py.cli.tables._npy import NpyTable
 from athena_py.cli.tables._table import BLOCK_CELLS, WHOLE, Dialect, Piece, Span, Table, listing
+lazy from athena_py.cli.tables._parquet import ParquetTable
+lazy from athena_py.cli.tables._text import TextTable
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".npz", ".zip", ".h5", ".feather", ".json", ".pkl")
@@ -220,9 +222,5 @@ def _open(path: Path, wanted: Sequence[str], dialect: Dialect) -> Table:
         return NpyTable(path)
     # Arrow takes time and memory to load, which a job on .npy files need not pay.
     if suffix in _PARQUET:
-        from athena_py.cli.tables._parquet import ParquetTable
-
         return ParquetTable(path)
-    from athena_py.cli.tables._text import TextTable
-
     return TextTable(path, wanted, dialect)

@@ -18,7 +18,7 @@ from athena_py._arrays import Array
 
 #: Rows that are converted or checked at once hold about this many cells.
 BLOCK_CELLS = 1 << 18
-Span = tuple[Fraction, Fraction]
+type Span = tuple[Fraction, Fraction]
 WHOLE: Span = (Fraction(0), Fraction(1))
 
 
@@ -35,7 +35,7 @@ class Dialect:
 class Piece:
     """A run of one table's rows. `values[:, columns]` are the numbers that were asked for."""
 
-    table: "Table"
+    table: Table
     first_row: int
     values: Array
     columns: list[int]

@@ -107,7 +107,7 @@ class TextTable(Table):
                 "delete it, or move it up if it is data"
             )
 
-    def _records(self) -> Generator[_layout.Record, None, None]:
+    def _records(self) -> Generator[_layout.Record]:
         """The rows of data, each of which has a cell for every column."""
         width, skip = len(self.names), self.layout.skip
         with self._lines() as lines:

@@ -1,5 +1,5 @@
 # Builds a user's loss for compile_loss, which adds src/, user/, user_loss.F90 and the options.
-project('user_loss', 'fortran', 'c', meson_version: '>=1.4', default_options: ['buildtype=release'])
+project('user_loss', 'fortran', 'c', meson_version: '>=1.13', default_options: ['buildtype=release'])
 
 fs = import('fs')
 fortran = meson.get_compiler('fortran')
