@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-BENCHMARKS := kernels shapes fitting estimators prevalence quantifiers quantifier_accuracy \
+BENCHMARKS := kernels shapes estimators prevalence quantifiers quantifier_accuracy \
 	user_fortran cluster
 CHECKS := -Dfortran_args=-fcheck=bounds,do,mem,pointer
 export PATH := $(BIN):$(PATH)
@@ -51,10 +51,17 @@ docs: $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # Those two variables hold NumPy's BLAS to an older processor's code, which would flatter us.
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench build/skglm/.installed
 	set -e; unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE; \
+	PYTHONPATH=build/skglm python benchmarks/fitting.py --record; \
 	for name in $(BENCHMARKS); do python benchmarks/$$name.py --record; done; \
 	python benchmarks/chart.py
+
+# Apart, because its Numba would hold every test and benchmark to an older NumPy.
+build/skglm/.installed: $(VENV)/.package
+	rm -rf $(@D)
+	$(PIP) --target $(@D) --group skglm
+	touch $@
 
 # An editable install: importing the package rebuilds whatever Fortran has changed.
 BUILD ?= build/python
