@@ -24,7 +24,7 @@ from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
 
 #: The most coefficients for Newton's method with a penalty; and where another way is cheap, as on
-#: sparse X or for ridge on few rows. Without a penalty only it finds the rank and standard errors,
+#: sparse X or for `l2` on few rows. Without a penalty only it finds the rank and standard errors,
 #: so it goes further.
 _NEWTON_PENALISED, _NEWTON_RIVALLED = 500, 200
 _RESIDUAL_GRID = np.concatenate([[0.0], np.exp2(np.arange(-200.0, 200, 2))])
@@ -217,9 +217,9 @@ class Route:
             return MAX_NEWTON
         if squares and self._l1:
             return _NEWTON_PENALISED  # It needs one Hessian, where a working set needs several
-        in_rows = (
-            squares and self._l2 and model.ranks.size == 1 and 2 * model.effective_count < width
-        )
+        # So few rows give no standard errors. Ridge needs one Hessian, which pays for longer.
+        wide = (1 + squares) * model.effective_count < width and model.ranks.size == 1
+        in_rows = wide and self._l2 and not self._l1 and model.loss.convex
         return _NEWTON_RIVALLED if in_rows or self.basis.sparse else _NEWTON_PENALISED
 
     def _exact_solver(self, kinks: Kinks, method: str, tried: Collection[type]) -> type[Interior]:
