@@ -37,7 +37,7 @@ _CHEAP_HESSIAN = 4e6
 #: Rows for each coefficient in a sample that gives a start.
 _SAMPLED_ROWS = 300
 #: Entries in all the steps that L-BFGS remembers: whatever the size of X, and at most.
-_REMEMBERED = 300_000, 4_000_000
+_REMEMBERED = 100_000, 4_000_000
 
 SEPARATED = (
     "the classes are separable, or a group of rows has all its y at a bound such as 0, so the loss "

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from athena_py import _median
 from athena_py._arrays import ABSENT, Array
 from athena_py._native import kernels
 from athena_py.fitting._metric import Diagonal
@@ -113,9 +112,11 @@ class Problem:
             slopes += self.ridge[: design.features]
         if self.lasso is None and design.features > self.model.count / 2 and slopes.any():
             # Scaling all columns alike keeps steps in the span of the rows, outside which only
-            # the penalty has any curvature.
+            # the penalty has any curvature. So only the largest, fewer than the rows, stand out.
             units = design.factor**2
-            np.maximum(slopes, 2 * units * _median.plain((slopes / units)[slopes > 0]), out=slopes)
+            sizes = (slopes / units)[slopes > 0]
+            rank = -1 - min(len(sizes) // 2, self.model.count // 3)
+            np.maximum(slopes, 2 * units * np.partition(sizes, rank)[rank], out=slopes)
         variances = np.where(variances > 1e-280, variances, np.where(floor > 0, floor, 1))
         return Diagonal(variances, means)
 

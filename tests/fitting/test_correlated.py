@@ -151,3 +151,17 @@ def test_lasso_meets_its_optimality_conditions(rows, features, l1, twins):
     assert fit.converged
     assert np.abs(pull).max() < 1 + 1e-5
     assert_allclose(pull[fit.coef != 0], np.sign(fit.coef[fit.coef != 0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["mse", "bce"])
+def test_counts_of_far_more_words_than_rows_take_few_steps(name):
+    rng = np.random.default_rng(0)
+    rows, words = rng.integers(0, 200, 4000), (10_000 * rng.random(4000) ** 3).astype(int)
+    X = scipy.sparse.csr_array((rng.random(4000), (rows, words)), (200, 10_000))
+    y = rng.integers(0, 2, 200) * 1.0
+    fit = fit_linear(X, y, name, l2=1e-5)
+    objective = LinearObjective(X, y, fit.loss, l2=1e-5)
+    gradient = objective.gradient(np.append(fit.coef, fit.intercept))
+    assert fit.converged
+    assert gradient @ gradient / 1e-5 < 1e-6 * fit.objective
+    assert fit.n_iter < 150
