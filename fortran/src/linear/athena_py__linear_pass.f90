@@ -7,7 +7,7 @@ module athena_py__linear_pass
   use athena_py__matrix_product, only: mirror
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, is_wide, &
     max_height, multiply
-  use athena_py__tiling, only: group_count, min_group_work, rows_in, tile_height
+  use athena_py__tiling, only: entry_cost, group_count, min_group_work, rows_in, tile_height
   !$ use omp_lib, only: omp_get_max_threads
   implicit none (type, external)
   private
@@ -63,6 +63,7 @@ contains
     totals = 0
     work = design%entries * pass%outputs
     if (is_square(pass)) work = work * (1 + work / max(1_int64, 16 * design%rows))
+    work = work * entry_cost(design)
     ! Each group clears and adds its own totals, so it must have far more work than that.
     groups = work / (16 * size(totals, kind=int64))
     groups = group_count(design, min(work / min_group_work, groups, max(4_int64, groups / 8)))

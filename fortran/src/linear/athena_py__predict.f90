@@ -3,7 +3,7 @@ module athena_py__predict
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type, load_tile, make_tile, tile_type
   use athena_py__row_algebra, only: max_height, multiply
-  use athena_py__tiling, only: group_count, min_group_work, rows_in, tile_height
+  use athena_py__tiling, only: entry_cost, group_count, min_group_work, rows_in, tile_height
   implicit none (type, external)
   private
   public :: predict
@@ -19,7 +19,8 @@ contains
 
     allocate(padded_coef(design%padded, size(coef, 2)), source=0.0_real64)
     padded_coef(:design%width, :) = coef
-    groups = group_count(design, design%entries * size(coef, 2) / (4 * min_group_work))
+    groups = design%entries * entry_cost(design) * size(coef, 2) / (4 * min_group_work)
+    groups = group_count(design, groups)
     if (groups == 1) then
       call predict_rows(0_int64, design%rows)
     else

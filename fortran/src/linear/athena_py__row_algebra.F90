@@ -181,16 +181,21 @@ contains
     integer(int32), intent(in), contiguous :: columns(:)
     real(real64), intent(in), contiguous :: values(:), coef(0:)
     real(real64), intent(out) :: predictor(rows)
-    real(real64) :: total
+    real(real64) :: odd, even  ! Two sums, so that a long row need not wait for each addition
     integer(int64) :: k
     integer :: i
 
     do i = 1, rows
-      total = 0
-      do k = starts(i) + 1, starts(i + 1)
-        total = total + values(k) * coef(columns(k))
+      odd = 0
+      even = 0
+      !GCC$ novector
+      !GCC$ unroll 1
+      do k = starts(i) + 1, starts(i + 1) - 1, 2
+        odd = odd + values(k) * coef(columns(k))
+        even = even + values(k + 1) * coef(columns(k + 1))
       end do
-      predictor(i) = total
+      if (k == starts(i + 1)) odd = odd + values(k) * coef(columns(k))
+      predictor(i) = odd + even
     end do
   end subroutine sparse_multiply
 

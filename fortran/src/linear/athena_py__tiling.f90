@@ -7,7 +7,7 @@ module athena_py__tiling
   use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
-  public :: group_count, rows_in, tile_height
+  public :: entry_cost, group_count, rows_in, tile_height
 
   integer(int64), parameter, public :: min_group_work = 2**17
   integer(int64), parameter :: max_groups = 128
@@ -15,6 +15,13 @@ module athena_py__tiling
   integer, parameter :: tile_entries = merge(2**16, 2**14, vector_bits == 512)
 
 contains
+
+  pure integer function entry_cost(design)
+    !! In dense entries, by which work is counted.
+    type(design_type), intent(in) :: design
+
+    entry_cost = merge(4, 1, design%sparse)
+  end function entry_cost
 
   pure integer(int64) function group_count(design, wanted)
     !! A power of two, which the usual numbers of threads divide.
@@ -44,7 +51,10 @@ contains
     logical, intent(in) :: square  !! Their outer products are wanted, from the level 1 cache
 
     tile_height = max(64, max_height / outputs)
-    if (.not. design%sparse .and. design%rows > 0) then
+    if (design%sparse) then
+      tile_height = int(min(int(tile_height, int64), &
+                            row_block + tile_entries * design%rows / (design%entries + 1)))
+    else if (design%rows > 0) then
       if (square) then
         tile_height = min(tile_height, &
                           gram_height / merge(2, 1, design%padded > 16 .and. .not. is_wide(design)))
