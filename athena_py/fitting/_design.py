@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from athena_py._arrays import ABSENT, FLOAT32, FLOAT64, Array, as_real, working_dtype
 from athena_py._native import kernels
@@ -119,8 +120,18 @@ class Design:
         """The same rows with only these features, which are in rising order."""
         parts, columns = self.parts, self.columns[features]
         if self.sparse:
-            parts, columns = [parts[0][:, features]], np.arange(len(features))
+            parts, columns = [self._sparse_columns(features)], np.arange(len(features))
         return Design(parts, columns, self.intercept, self.centre[features], self.factor[features])
+
+    def _sparse_columns(self, features: Array) -> Any:
+        """As SciPy's indexing, but several times faster."""
+        places, starts = np.full(self.features, -1, np.int32), np.zeros(self.rows + 1, np.int64)
+        places[features] = np.arange(len(features))
+        kernels.sparse_columns(self.layout, places, starts, 0)
+        entries = int(np.cumsum(starts, out=starts)[-1])
+        columns, values = kernels.sparse_columns(self.layout, places, starts, entries)
+        starts = starts.astype(np.int32) if entries < 2**31 else starts
+        return csr_array((values, columns, starts), (self.rows, len(features)))
 
     def thinned(self, rows: slice) -> Design:
         """Every so many rows of a dense design, still in place."""

@@ -283,3 +283,23 @@ subroutine dual_ascent(layout, layout_size, inverse_penalty, tie, seed, state, c
   call read_design(layout, design)
   call ascend(design, inverse_penalty, tie, seed, state, coef, visited)
 end subroutine dual_ascent
+
+subroutine sparse_columns(layout, layout_size, places, starts, entries, columns, values)
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real64
+  use athena_py__design, only: design_type
+  use athena_py__sparse_columns, only: copy_columns
+  use bind_design, only: read_design
+  implicit none (type, external)
+  integer(int64), intent(in) :: layout_size, entries
+  integer(int64), intent(in), target :: layout(layout_size)
+  integer(int32), intent(in) :: places(layout(1))
+  ! allow(assumed-size)
+  integer(int64), intent(inout) :: starts(*)
+  integer(int32), intent(out) :: columns(entries)
+  real(real64), intent(out) :: values(entries)
+  type(design_type) :: design
+
+  call read_design(layout, design)
+  design%plain = .true.  ! The copy holds the values as they were given
+  call copy_columns(design, places, starts, columns, values)
+end subroutine sparse_columns

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from threadpoolctl import threadpool_limits
 
+from athena_py.fitting._design import Design
 from athena_py.fitting._metric import cholesky, row_products
 
 pytestmark = pytest.mark.kernels
@@ -48,3 +50,15 @@ def test_same_bits_on_any_number_of_threads():
             parts = factor.lower, factor.inverse_root(), row_products(matrix, matrix[:333])
         found.add(b"".join(part.tobytes() for part in parts))
     assert len(found) == 1
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+@pytest.mark.parametrize("types", [(np.float64, np.int32), (np.float32, np.int64)], ids=str)
+@pytest.mark.parametrize("shape", [(0, 5), (1, 1), (1001, 7), (3001, 900)], ids=str)
+def test_some_sparse_columns(shape, types, share):
+    rng = np.random.default_rng(0)
+    dense = (rng.normal(size=shape) * (rng.random(shape) < 0.2)).astype(types[0])
+    X, features = scipy.sparse.csr_array(dense), np.flatnonzero(rng.random(shape[1]) < share)
+    X.indices, X.indptr = X.indices.astype(types[1]), X.indptr.astype(types[1])
+    design = Design([X], np.arange(shape[1]), True, *rng.random((2, shape[1])))
+    np.testing.assert_array_equal(design.subset(features).parts[0].toarray(), dense[:, features])
