@@ -3,9 +3,9 @@
 from athena_py import losses
 from athena_py._config import get_config, show_config
 from athena_py._warnings import ConvergenceWarning, RankWarning
-from athena_py.fitting import CurveFit, LinearFit, LinearObjective, fit_curve, fit_linear
 from athena_py.losses import *  # noqa: F403
-from athena_py.prevalence import PrevalenceResult, solve_prevalence
+lazy from athena_py.fitting import CurveFit, LinearFit, LinearObjective, fit_curve, fit_linear
+lazy from athena_py.prevalence import PrevalenceResult, solve_prevalence
 
 __all__ = [
     "ConvergenceWarning",
