@@ -219,7 +219,7 @@ class Route:
             return _NEWTON_PENALISED  # It needs one Hessian, where a working set needs several
         # So few rows give no standard errors. Ridge needs one Hessian, which pays for longer.
         wide = (1 + squares) * model.effective_count < width and model.ranks.size == 1
-        in_rows = wide and self._l2 and not self._l1 and model.loss.convex
+        in_rows = wide and self._l2 and not self._l1 and model.loss.convex and not self.estimate
         return _NEWTON_RIVALLED if in_rows or self.basis.sparse else _NEWTON_PENALISED
 
     def _exact_solver(self, kinks: Kinks, method: str, tried: Collection[type]) -> type[Interior]:

@@ -165,3 +165,18 @@ def test_counts_of_far_more_words_than_rows_take_few_steps(name):
     assert fit.converged
     assert gradient @ gradient / 1e-5 < 1e-6 * fit.objective
     assert fit.n_iter < 150
+
+
+@pytest.mark.parametrize("name", ["huber", "poisson", "bce"])
+@pytest.mark.parametrize("shape", [(150, 300), (200, 600), (700, 520)], ids=str)
+def test_slopes_that_only_a_faint_penalty_decides(name, shape):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(shape[0], 5)) @ rng.normal(size=(5, shape[1]))
+    X += 1e-6 * rng.normal(size=shape)
+    counts = rng.poisson(5, len(X))
+    y = {"huber": 30 * rng.standard_t(2, len(X)), "poisson": counts, "bce": counts % 2}[name]
+    fit = fit_linear(X, y, name, l2=1e-5)
+    objective, params = LinearObjective(X, y, fit.loss, l2=1e-5), np.append(fit.coef, fit.intercept)
+    error = np.linalg.solve(objective.hess(params), objective.gradient(params))
+    assert fit.converged
+    assert np.linalg.norm(error[:-1]) < 1e-3 * np.linalg.norm(fit.coef)
