@@ -9,7 +9,6 @@ from athena_py._arrays import Array
 from athena_py._native import kernels
 
 EPSILON = float(np.finfo(np.float64).eps)
-_LASSO_ROUNDS, _LASSO_SWEEPS = 200, 30
 
 
 class Metric(Protocol):
@@ -78,11 +77,7 @@ def safe_diagonal(matrix: Array, floor: Array) -> Array:
 
 def forced_cholesky(matrix: Array, floor: Array) -> Cholesky:
     """The factor of the matrix with as little as will do added to its diagonal."""
-    matrix, diagonal = np.where(np.isfinite(matrix), matrix, 0), safe_diagonal(matrix, floor)
-    for share in 10.0 ** np.arange(-14, 7, 2):
-        if factor := cholesky(matrix + np.diag(share * diagonal), share / 4 / (1 + share)):
-            return factor
-    return Cholesky(np.diag(np.sqrt(diagonal)).T, np.sqrt(diagonal))
+    return Cholesky(*kernels.cholesky_force(matrix, safe_diagonal(matrix, floor)))
 
 
 class Diagonal:
@@ -134,19 +129,6 @@ class Memory:
 
 
 def lasso_step(hessian: Array, gradient: Array, coef: Array, lasso: Array) -> Array:
-    """The step that minimises a quadratic model plus the l1 penalty.
-
-    Coordinate descent finds the signs, and a solve on their support then finds the values.
-    """
-    moved, slope = coef.copy(), gradient.copy()
-    for _ in range(_LASSO_ROUNDS):
-        kernels.lasso_sweeps(hessian, lasso, _LASSO_SWEEPS, moved, slope)
-        if len(support := np.flatnonzero((moved != 0) | (lasso == 0))):
-            block, kept, limits = hessian[np.ix_(support, support)], moved[support], lasso[support]
-            factor = cholesky(block, 1e-13) or forced_cholesky(block, block.diagonal())
-            kernels.lasso_face(factor.lower, limits, kept, slope[support] + limits * np.sign(kept))
-            moved[support] = kept
-            slope = gradient + np.einsum("ij,j", hessian, moved - coef)
-        if not ((moved == 0) & (np.abs(slope) > lasso * (1 + 1e-11)) & (lasso > 0)).any():
-            break
-    return moved - coef
+    """The step that minimises a quadratic model plus the l1 penalty."""
+    step: Array = kernels.lasso_minimum(hessian, gradient, coef, lasso) - coef
+    return step

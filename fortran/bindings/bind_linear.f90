@@ -76,27 +76,16 @@ subroutine linear_predict(layout, layout_size, outputs, coef, total_size, predic
   call predict(design, coef, predictor)
 end subroutine linear_predict
 
-subroutine lasso_sweeps(n, hessian, l1, sweeps, coef, gradient)
+subroutine lasso_minimum(n, hessian, gradient, start, l1, coef)
   use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__step_algebra, only: descend_coordinates
-  implicit none (type, external)
-  integer, intent(in) :: n, sweeps
-  real(real64), intent(in) :: hessian(n, n), l1(n)
-  real(real64), intent(inout) :: coef(n), gradient(n)
-
-  call descend_coordinates(n, hessian, l1, sweeps, coef, gradient)
-end subroutine lasso_sweeps
-
-subroutine lasso_face(n, lower, l1, coef, gradient)
-  use, intrinsic :: iso_fortran_env, only: real64
-  use athena_py__step_algebra, only: descend_face
+  use athena_py__lasso, only: minimise_lasso
   implicit none (type, external)
   integer, intent(in) :: n
-  real(real64), intent(in) :: l1(n)
-  real(real64), intent(inout) :: lower(n, n), coef(n), gradient(n)
+  real(real64), intent(in) :: hessian(n, n), gradient(n), start(n), l1(n)
+  real(real64), intent(out) :: coef(n)
 
-  call descend_face(n, lower, l1, coef, gradient)
-end subroutine lasso_face
+  call minimise_lasso(n, hessian, gradient, start, l1, coef)
+end subroutine lasso_minimum
 
 subroutine inner(n, a, b, product)
   use, intrinsic :: iso_fortran_env, only: int64, real64
@@ -183,6 +172,17 @@ subroutine cholesky_factor(n, lower, sizes, least_pivot)
 
   call factorise(n, lower, sizes, least_pivot)
 end subroutine cholesky_factor
+
+subroutine cholesky_force(n, matrix, diagonal, lower, sizes)
+  use, intrinsic :: iso_fortran_env, only: real64
+  use athena_py__cholesky, only: force_factor
+  implicit none (type, external)
+  integer, intent(in) :: n
+  real(real64), intent(in) :: matrix(n, n), diagonal(n)
+  real(real64), intent(out) :: lower(n, n), sizes(n)
+
+  call force_factor(n, matrix, diagonal, lower, sizes)
+end subroutine cholesky_force
 
 subroutine cholesky_solve(n, lower, vector)
   use, intrinsic :: iso_fortran_env, only: real64

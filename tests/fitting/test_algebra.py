@@ -6,7 +6,7 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 from athena_py.fitting._design import Design
-from athena_py.fitting._metric import cholesky, row_products
+from athena_py.fitting._metric import cholesky, forced_cholesky, lasso_step, row_products
 
 pytestmark = pytest.mark.kernels
 
@@ -50,6 +50,26 @@ def test_same_bits_on_any_number_of_threads():
             parts = factor.lower, factor.inverse_root(), row_products(matrix, matrix[:333])
         found.add(b"".join(part.tobytes() for part in parts))
     assert len(found) == 1
+
+
+@pytest.mark.parametrize(("size", "rank"), [(1, 0), (5, 2), (70, 40)])
+def test_a_singular_matrix_is_factorised_almost_unchanged(size, rank):
+    root = np.random.default_rng(0).normal(size=(size, rank))
+    lower = forced_cholesky(root @ root.T, np.ones(size)).lower
+    assert (lower.diagonal() > 0).all()
+    np.testing.assert_allclose(lower @ lower.T, root @ root.T, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("penalty", [0.01, 1.0, 100.0])
+@pytest.mark.parametrize(("size", "rows"), [(1, 3), (9, 30), (90, 40)])
+def test_a_lasso_step_ends_at_the_optimum(size, rows, penalty):
+    rng = np.random.default_rng(0)
+    X, y, start = rng.normal(size=(rows, size)), rng.normal(size=rows), rng.normal(size=size)
+    lasso = penalty * (np.arange(size) != 3)
+    coef = start + lasso_step(X.T @ X, X.T @ (X @ start - y), start, lasso)
+    gradient, kept = X.T @ (X @ coef - y), coef != 0
+    np.testing.assert_allclose(gradient[kept], -(lasso * np.sign(coef))[kept], atol=1e-9)
+    assert (np.abs(gradient) <= lasso + 1e-9).all()
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])

@@ -6,7 +6,7 @@ module athena_py__cholesky
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
-  public :: factorise, eliminate, solve, invert
+  public :: factorise, force_factor, eliminate, solve, invert
 
   integer, parameter :: few = 32
 
@@ -55,6 +55,30 @@ contains
     end subroutine finish_columns
 
   end subroutine factorise
+
+  subroutine force_factor(n, matrix, diagonal, lower, sizes)
+    !! The factor of the matrix plus as small a share of `diagonal` as will do.
+    integer, intent(in) :: n
+    real(real64), intent(in) :: matrix(n, n), diagonal(n)
+    real(real64), intent(out) :: lower(n, n), sizes(n)
+    real(real64) :: share, least_pivot
+    integer :: power, j
+
+    do power = -14, 6, 2
+      share = 10.0_real64**power
+      lower = merge(matrix, 0.0_real64, abs(matrix) <= huge(matrix))
+      do j = 1, n
+        lower(j, j) = lower(j, j) + share * diagonal(j)
+      end do
+      call factorise(n, lower, sizes, least_pivot)
+      if (least_pivot >= share / 4 / (1 + share)) return
+    end do
+    sizes = sqrt(diagonal)
+    lower = 0
+    do j = 1, n
+      lower(j, j) = sizes(j)
+    end do
+  end subroutine force_factor
 
   subroutine invert(n, lower, upper)
     !! The factor's inverse, transposed.

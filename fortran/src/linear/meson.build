@@ -5,6 +5,7 @@ sources += files(
   'athena_py__gauss_newton.f90',
   'athena_py__gram.f90',
   'athena_py__interior.f90',
+  'athena_py__lasso.f90',
   'athena_py__linear_pass.f90',
   'athena_py__matrix_product.f90',
   'athena_py__predict.f90',
