@@ -213,7 +213,7 @@ def rows():
         cases += penalised(shape, 1e-3, 1e-2)
     for shape in (442, 10), (100, 300), (20_640, 8):
         cases += penalised(shape, 2 / shape[0], 0.04)
-    for shape in (2_000, 5_000, 0.01), (100_000, 300, 0.03):
+    for shape in (2_000, 5_000, 0.01), (500, 20_000, 0.002), (100_000, 300, 0.03):
         cases += penalised(shape, 2 / shape[0], 4e-3)
     margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
     for shape, l2 in margins:
