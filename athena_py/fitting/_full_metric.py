@@ -7,7 +7,7 @@ import numpy as np
 from athena_py._arrays import Array
 from athena_py._native import kernels
 from athena_py.fitting._metric import Diagonal, Metric, cholesky
-from athena_py.fitting._model import HESSIAN, MAX_HESSIAN
+from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, MAX_NEWTON
 from athena_py.fitting._problem import Point, Problem
 from athena_py.fitting._rotation import suits_newton
 from athena_py.fitting._row_metric import RowMetric
@@ -17,8 +17,8 @@ _FEW_STEPS = 40
 
 
 class FullMetric:
-    """For dense X without `l1`. It is formed once the steps without it look like costing more, in
-    the coefficients or in the rows, whichever are fewer."""
+    """For fits without `l1`. It is formed once the steps without it look like costing more, in the
+    coefficients or in the rows, whichever are fewer; for sparse X, only in the rows."""
 
     #: In steps: the cost of finishing with it, and the wait before it is formed again.
     _cost = _again = math.inf
@@ -38,7 +38,10 @@ class FullMetric:
         order = directions if in_rows else size
         if problem.lasso is not None or order > MAX_HESSIAN:
             return
-        if model.ranks.max(model.design.sparse) or (problem.ridge is None and rows < width):
+        sparse = model.ranks.max(model.design.sparse)
+        if sparse and not (in_rows and order <= min(size / 2, MAX_NEWTON)):
+            return
+        if problem.ridge is None and rows < width:
             return
         self._in_rows = None
         if in_rows and problem.ridge is not None:
@@ -46,6 +49,10 @@ class FullMetric:
         # In multiplications of a matrix product, of which an entry of a pass costs eight.
         step = 8 * (rows + 60) * size + 5e6
         products = rows * (width * (rows / 2 + 150) if in_rows else size * (size / 2 + 50)) / step
+        if sparse:
+            step = 32 * outputs * model.entries() + 480 * size + 5e6
+            pairs = np.square(np.bincount(model.design.parts[0].indices), dtype=float).sum()
+            products = 100 * (pairs + 2 * rows**2) / step
         factor = order**2 * (order / 4 + 300) / step
         self._cost = 6 + 1e8 / step + products + factor
         if not problem.quadratic:

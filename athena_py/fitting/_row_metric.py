@@ -26,7 +26,8 @@ class RowMetric:
     def __init__(self, model: Model, ridge: Array, means: Array) -> None:
         self._model, self._ridge, self._used = model, ridge.copy(), model.used_rows()
         self._shares = np.reshape(model.shares(self._used), (-1, 1))
-        self._means = np.append(means[:-1], 0) if model.design.intercept else np.zeros(len(means))
+        centred = model.design.intercept and not model.design.sparse
+        self._means = np.append(means[:-1], 0) if centred else np.zeros(len(means))
 
     def factorise(self, coef: Array, scale: float) -> bool:
         """False if rounding or a negative curvature would spoil it."""

@@ -153,6 +153,18 @@ def test_lasso_meets_its_optimality_conditions(rows, features, l1, twins):
     assert_allclose(pull[fit.coef != 0], np.sign(fit.coef[fit.coef != 0]), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["mse", "huber", "bce", "cce"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_sparse_fits_on_few_rows_take_few_steps(name, intercept):
+    X, y, rng = data(name, 90, 400)
+    X *= rng.lognormal(0, 1, 400) * (rng.random(X.shape) < 0.3)
+    X[:, 0] = 50 * intercept + rng.normal(size=len(X))
+    X, weights = scipy.sparse.csr_array(X), rng.integers(0, 4, len(y)) / 3
+    fit = fit_linear(X, y, name, l2=L2, intercept=intercept, sample_weight=weights)
+    assert_optimal(fit, X, y, intercept, sample_weight=weights)
+    assert fit.n_iter < 100
+
+
 @pytest.mark.parametrize("name", ["mse", "bce"])
 def test_counts_of_far_more_words_than_rows_take_few_steps(name):
     rng = np.random.default_rng(0)
