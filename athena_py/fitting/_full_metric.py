@@ -47,12 +47,14 @@ class FullMetric:
         if in_rows and problem.ridge is not None:
             self._in_rows = RowMetric(model, problem.ridge[:width], means)
         # In multiplications of a matrix product, of which an entry of a pass costs eight.
-        step = 8 * (rows + 60) * size + 5e6
-        products = rows * (width * (rows / 2 + 150) if in_rows else size * (size / 2 + 50)) / step
         if sparse:
             step = 32 * outputs * model.entries() + 480 * size + 5e6
             pairs = np.square(np.bincount(model.design.parts[0].indices), dtype=float).sum()
             products = 100 * (pairs + 2 * rows**2) / step
+        else:
+            step = 8 * (rows + 60) * size + 5e6
+            each_row = width * (rows / 2 + 150) if in_rows else size * (size / 2 + 50)
+            products = rows * each_row / step
         factor = order**2 * (order / 4 + 300) / step
         self._cost = 6 + 1e8 / step + products + factor
         if not problem.quadratic:

@@ -217,8 +217,9 @@ class Route:
             return MAX_NEWTON
         if squares and self._l1:
             return _NEWTON_PENALISED  # It needs one Hessian, where a working set needs several
-        # So few rows give no standard errors. Ridge needs one Hessian, which pays for longer.
-        wide = (1 + squares) * model.effective_count < width and model.ranks.size == 1
+        wide = is_wide(model) and model.ranks.size == 1
+        if squares:  # It needs only one Hessian, which stays the cheaper way for longer
+            wide = wide and 2 * model.effective_count < width
         in_rows = wide and self._l2 and not self._l1 and model.loss.convex and not self.estimate
         return _NEWTON_RIVALLED if in_rows or self.basis.sparse else _NEWTON_PENALISED
 

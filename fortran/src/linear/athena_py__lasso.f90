@@ -37,7 +37,7 @@ contains
     subroutine solve_on(support)
       integer, intent(in) :: support(:)
       real(real64), allocatable :: lower(:, :)
-      real(real64), dimension(size(support)) :: kept, pull, sizes
+      real(real64), dimension(size(support)) :: diagonal, kept, pull, sizes
       real(real64) :: least_pivot
       integer :: m, k
 
@@ -46,9 +46,9 @@ contains
       lower = hessian(support, support)
       call factorise(m, lower, sizes, least_pivot)
       if (.not. least_pivot >= 1.0e-13_real64) then
-        kept = [(hessian(support(k), support(k)), k=1, m)]
-        call force_factor(m, hessian(support, support), merge(kept, 1.0_real64, kept > 0), lower, &
-                          sizes)
+        diagonal = [(hessian(support(k), support(k)), k=1, m)]
+        where (.not. diagonal > 0) diagonal = 1
+        call force_factor(m, hessian(support, support), diagonal, lower, sizes)
       end if
       kept = coef(support)
       pull = slope(support) + sign(l1(support), kept)

@@ -30,27 +30,38 @@ contains
     subroutine copy_rows(start, finish)
       integer(int64), intent(in) :: start, finish
       type(tile_type), target :: tile
-      integer(int64) :: first, at, k
-      integer :: height, i
+      integer(int64) :: first, at
+      integer :: height
 
       height = tile_height(design, 1, .false.)
       call make_tile(design, height, tile)
       do first = start, finish - 1, height
         tile%rows = int(min(int(height, int64), finish - first))
         call load_sparse(design, first, tile)
-        do i = 1, merge(tile%rows, 0, size(values, kind=int64) == 0)
-          at = 0
-          do k = tile%starts(i) + 1, tile%starts(i + 1)
-            at = at + merge(1, 0, places(tile%columns(k)) >= 0)
-          end do
-          starts(first + i) = at
-        end do
-        if (size(values, kind=int64) == 0) cycle
-        at = starts(first)
-        call fill(tile%columns, tile%values, columns(at + 1:starts(first + tile%rows)), &
-                  values(at + 1:))
+        if (size(values, kind=int64) == 0) then
+          call count_wanted(tile, starts(first + 1:first + tile%rows))
+        else
+          at = starts(first)
+          call fill(tile%columns, tile%values, columns(at + 1:starts(first + tile%rows)), &
+                    values(at + 1:))
+        end if
       end do
     end subroutine copy_rows
+
+    subroutine count_wanted(tile, counts)
+      type(tile_type), intent(in) :: tile
+      integer(int64), intent(out) :: counts(tile%rows)
+      integer(int64) :: wanted, k
+      integer :: i
+
+      do i = 1, tile%rows
+        wanted = 0
+        do k = tile%starts(i) + 1, tile%starts(i + 1)
+          wanted = wanted + merge(1, 0, places(tile%columns(k)) >= 0)
+        end do
+        counts(i) = wanted
+      end do
+    end subroutine count_wanted
 
     subroutine fill(given_columns, given_values, new_columns, new_values)
       !! An unwanted entry is written too, and then overwritten by the next.
