@@ -32,6 +32,9 @@ class Basis:
         self.features, self.intercept = design.features, design.intercept
         self.sparse = bool(model.ranks.max(design.sparse))
         centre, factor, self.shift = _standardisation(model, self.sparse)
+        self._offsets = centre * factor  # In spreads
+        if self.sparse:
+            factor = np.ones(self.features)
         self._penalties = l2, l1
         self._standardise(
             model.replace(residual=model.loss.residual, shift=self.shift), centre, factor
@@ -49,18 +52,15 @@ class Basis:
 
         `robust` keeps rows that lie far out from shaping the coordinates.
         """
-        if (
-            not dense
-            and np.abs([self.centre * self.factor, np.log2(self.factor)]).max(initial=0) < 20
-        ):
+        if not dense and np.abs([self._offsets, np.log2(self.factor)]).max(initial=0) < 20:
             # L-BFGS centres and scales its own steps, and mild columns are quicker read unchanged.
-            self._standardise(self.model, np.zeros(self.features), np.ones(self.features))
+            self._standardise(self.model, None, None)
         self._sum_squares(dense)
         self.mean_y = float(self.moment[-1]) if self.intercept else 0.0
         if not np.isfinite(self.gram).all():
             self.model.refuse_not_finite()
             raise ValueError("X has a column that spans over 150 orders of magnitude")
-        self._typical = np.sqrt(self.gram.diagonal() if dense else self.gram[0])[: self.features]
+        self._typical = np.sqrt(self.squares)[: self.features]
         if not self.sparse:
             self._typical = np.minimum(self._typical, 1)
         if dense and self.lasso is None:
@@ -92,13 +92,26 @@ class Basis:
         signal = np.abs(slopes / self.factor * self._typical).sum()
         return float(8 * EPSILON * signal + min(EPSILON * offsets, 1e-12 * signal)) + 1e-140
 
-    def _standardise(self, model: Model, centre: Array, factor: Array) -> None:
-        self.centre, self.factor, (l2, l1) = centre, factor, self._penalties
-        self.model = model.replace(design=model.design.standardised(centre, factor))
+    def variances(self) -> Array:
+        """Of the columns, about zero if there is no intercept; 0 where only rounding varies."""
+        variances = self.squares - self.intercept * self.gram[-1] ** 2
+        noise = 1e-7 * np.sqrt(self.squares) + 2 * self._rounding()
+        return np.where(variances > noise**2, variances, 0)
+
+    @property
+    def squares(self) -> Array:
+        """Each column's mean square."""
+        return self.gram.diagonal() if self._dense else self.gram[0]
+
+    def _standardise(self, model: Model, centre: Array | None, factor: Array | None) -> None:
+        design, (l2, l1) = model.design.standardised(centre, factor), self._penalties
+        self.model = model.replace(design=design)
+        self.centre, self.factor = design.centre, design.factor
         self.ridge: Array | None = None
         self.lasso: Array | None = None
         if l2 or l1:
-            units = np.append(factor, [0.0] * self.intercept)
+            units = np.zeros(design.width)
+            units[: self.features] = self.factor
             #: The penalties on one output's working coefficients. Whitening makes `ridge` a matrix,
             #: whose product with them has twice the penalty as its squared length.
             self.ridge, self.lasso = l2 * units * units if l2 else None, l1 * units if l1 else None
@@ -107,7 +120,7 @@ class Basis:
         model = self.model.replace(loss=SQUARES, outputs=1, labelled=False, residual=True)
         sums: Sums = model.sums(np.zeros(model.design.width), HESSIAN if dense else DIAGONAL)
         self.gram, self.moment = 0.5 * sums.matrix, -0.5 * sums.gradient
-        self.mean_square_y = sums.value
+        self.mean_square_y, self._dense = sums.value, dense
 
     def penalised_gram(self) -> Array:
         """Half the Hessian of ridge regression."""
@@ -179,12 +192,8 @@ class Basis:
 
     def _spread(self, expand: Array, null: Array) -> Array:
         """Among equal fits take the one with the least slopes, in standard deviations."""
-        squares = self.gram.diagonal()
-        sizes = np.sqrt(squares + (squares == 0))
-        spreads = squares - self.gram[-1] ** 2 if self.intercept else squares
-        spreads = np.sqrt(
-            np.where(spreads > (1e-7 * sizes + 2 * self._rounding()) ** 2, spreads, 0)
-        )
+        sizes = np.sqrt(self.squares + (self.squares == 0))
+        spreads = np.sqrt(self.variances())
         constant = spreads == 0
         constant[self.features :] = False
         parts = np.abs(null) * sizes[:, None]
@@ -243,10 +252,7 @@ def _standardisation(model: Model, sparse: bool) -> tuple[Array, Array, float]:
     sampled = np.arange(design.features)
     if sparse:
         # Only a column with no zeros can have an offset that is large beside its spread.
-        stored = np.full(design.features, design.rows)
-        if design.sparse:
-            stored = np.bincount(design.parts[0].indices, minlength=design.features)
-        sampled = np.flatnonzero(ranks.sum(design.rows - stored) == 0)
+        sampled = np.flatnonzero(ranks.sum(design.rows - design.stored) == 0)
     if count := len(rows):
         if len(sampled):
             sample = (
@@ -265,7 +271,7 @@ def _standardisation(model: Model, sparse: bool) -> tuple[Array, Array, float]:
     own = (design.rows if count else 0, centre, spread, shift)
     _, centre, spread, shift = ranks.fold(own, lambda a, b: a if a[0] >= b[0] else b)
     exponent = np.minimum(np.maximum(np.frexp(spread)[1], -300), 300)
-    return centre, np.ones(len(centre)) if sparse else np.ldexp(1.0, -exponent), shift
+    return centre, np.ldexp(1.0, -exponent), shift
 
 
 def _stack(upper: Array, rows: Array) -> Array:

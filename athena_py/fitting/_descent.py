@@ -30,7 +30,7 @@ _TOLERANCE_OF_QUADRATIC = 2.5e-7
 #: under l2 alone, and under l1.
 _GAP, _L1_GAP = 1e-7, 1e-6
 #: Likewise under l2, the share of their length by which the slopes may be off.
-_SLOPES = 1e-3
+SLOPES = 1e-3
 #: A true Newton step of this size leaves an error of about its square.
 _EXACT = 1e-7
 _NEWTON_STEPS, _STEPS_WITHOUT_HESSIAN, _TRIALS = 500, 20_000, 60
@@ -223,7 +223,7 @@ class Descent:
         if finished:
             return penalty > least and self._full.may_be_short(point, least)
         # Under a faint penalty, slopes can be far from their values at almost no cost.
-        return self._full.may_be_short(point, min(least, _SLOPES**2 * penalty))
+        return self._full.may_be_short(point, min(least, SLOPES**2 * penalty))
 
     def _damp(self, factor: float) -> bool:
         """Blend in more of a curvature that is always positive, if there is one."""

@@ -1,8 +1,10 @@
 """The matrix X, described to Fortran so that it is read where it lies."""
 
+import copy
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,25 +98,32 @@ class Design:
         self.sparse = bool(parts) and not isinstance(parts[0], np.ndarray)
         self.rows: int = sum(part.shape[0] for part in parts)
         self.features, self.width = len(columns), len(columns) + intercept
-        self.centre = np.zeros(self.features) if centre is None else centre
-        self.factor = np.ones(self.features) if factor is None else factor
         arrays = [parts[0].data, parts[0].indices, parts[0].indptr] if self.sparse else parts
         self._in_place = self.sparse or all(map(_is_readable, parts))
+        self._views: list[int] = []
+        for array in arrays:
+            self._views += (0, len(array), 0, 0, 8) if array.size == 0 else view(array)
+        self._describe(centre, factor)
+
+    def _describe(self, centre: Array | None, factor: Array | None) -> None:
+        self.centre = np.zeros(self.features) if centre is None else centre
+        self.factor = np.ones(self.features) if factor is None else factor
         plain = factor is None or (
             factor[:1].tolist() == [1] and (factor == 1).all() and not self.centre.any()
         )
-        layout = [self.features, intercept, self.sparse]
-        layout += map(kernels.address_of, (columns, self.centre, self.factor))
-        layout.append(bool(plain))
-        for array in arrays:
-            layout += (0, len(array), 0, 0, 8) if array.size == 0 else view(array)
+        addresses = map(kernels.address_of, (self.columns, self.centre, self.factor))
+        layout = [self.features, self.intercept, self.sparse, *addresses, bool(plain), *self._views]
         self.layout = np.array(layout, np.int64)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Design, (self.parts, self.columns, self.intercept, self.centre, self.factor)
 
-    def standardised(self, centre: Array, factor: Array) -> Design:
-        return Design(self.parts, self.columns, self.intercept, centre, factor)
+    def standardised(self, centre: Array | None, factor: Array | None) -> Design:
+        """With None for both, the columns as they were given."""
+        design = object.__new__(Design)
+        vars(design).update(vars(self))
+        design._describe(centre, factor)
+        return design
 
     def subset(self, features: Array) -> Design:
         """The same rows with only these features, which are in rising order."""
@@ -122,6 +131,21 @@ class Design:
         if self.sparse:
             parts, columns = [self._sparse_columns(features)], np.arange(len(features))
         return Design(parts, columns, self.intercept, self.centre[features], self.factor[features])
+
+    def squared(self) -> Design:
+        """A sparse design with each of its entries squared."""
+        matrix = self.parts[0]
+        values = matrix.data - self.centre[matrix.indices] if self.centre.any() else matrix.data
+        squares = copy.copy(matrix)
+        squares.data = np.square(values, dtype=np.float64)
+        return Design([squares], self.columns, self.intercept)
+
+    @cached_property
+    def stored(self) -> Array:
+        """The entries that each feature stores."""
+        if not self.sparse:
+            return np.full(self.features, self.rows)
+        return np.bincount(self.parts[0].indices, minlength=self.features)
 
     def _sparse_columns(self, features: Array) -> Any:
         """As SciPy's indexing, but several times faster."""

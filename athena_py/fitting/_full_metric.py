@@ -49,7 +49,7 @@ class FullMetric:
         # In multiplications of a matrix product, of which an entry of a pass costs eight.
         if sparse:
             step = 32 * outputs * model.entries() + 480 * size + 5e6
-            pairs = np.square(np.bincount(model.design.parts[0].indices), dtype=float).sum()
+            pairs = np.square(model.design.stored, dtype=float).sum()
             products = 100 * (pairs + 2 * rows**2) / step
         else:
             step = 8 * (rows + 60) * size + 5e6

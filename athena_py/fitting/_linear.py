@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from athena_py._ranks import Ranks
 from athena_py._warnings import ConvergenceWarning, RankWarning
 from athena_py.fitting._model import Model
+from athena_py.fitting._occupied import Occupied
 from athena_py.fitting._result import LinearFit
 from athena_py.fitting._route import Route
 from athena_py.fitting._scipy import METHODS
@@ -65,13 +66,12 @@ def fit_linear(
         model = Model(X, y, loss, sample_weight, intercept, ranks)
         _check_scale(scale, model)
         ranks.agree(l2=l2, l1=l1, scale=scale, solver=method, start=start, callback=bool(callback))
-        route = Route(model, l2, l1, scale, method, callback)
+        route = Route(Occupied(model), l2, l1, scale, method, callback)
         route.solve(start)
         while successor := route.successor():
             route = successor
-            route.solve(None)
         errors, weights, objective = route.assess()
-    coef = route.to_user(route.coef)
+    coef, errors = route.to_user(route.coef), route.columns.widen(errors, np.nan)
     features, single = model.design.features, model.outputs == 1
     if not single:
         free = slice(features if l1 else 0, None)
@@ -118,12 +118,15 @@ def _check_scale(scale: Any, model: Model) -> None:
 
 
 def _warn(route: Route, model: Model) -> None:
-    design, aliased = model.design, route.basis.aliased.nonzero()[0]
+    design, aliased = model.design, route.aliased()
     if model.count < design.width and not route.penalised:
         cause = f"it has {model.count} rows for {design.width} coefficients"
-    elif len(aliased) and not route.rotation:
-        names = [*map(repr, model.names or range(design.features)), "the intercept"]
-        listed = [names[j] for j in aliased[:_NAMED_COLUMNS]]
+    elif len(aliased):
+        names = model.names or range(design.features)
+        listed = [
+            repr(names[j]) if j < design.features else "the intercept"
+            for j in aliased[:_NAMED_COLUMNS]
+        ]
         more = f" and {len(aliased) - len(listed)} more" * (len(aliased) > len(listed))
         cause = f"columns {', '.join(listed)}{more} are collinear"
         cause = f"column {listed[0]} is constant" if len(aliased) == 1 else cause

@@ -110,7 +110,8 @@ class Problem:
         slopes = variances[: design.features]
         if self.ridge is not None:
             slopes += self.ridge[: design.features]
-        if self.lasso is None and design.features > self.model.count / 2 and slopes.any():
+        wide = design.features > self.model.count / 2
+        if wide and self.ridge is not None and self.lasso is None and slopes.any():
             # Scaling all columns alike keeps steps in the span of the rows, outside which only
             # the penalty has any curvature. So only the largest, fewer than the rows, stand out.
             units = design.factor**2

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from athena_py._arrays import Array
+from athena_py._arrays import ABSENT, Array
 from athena_py._native import kernels
 from athena_py.fitting import _inference, _mm, _scale, _scipy
 from athena_py.fitting._basis import Basis
@@ -17,9 +17,11 @@ from athena_py.fitting._dual import DualAscent
 from athena_py.fitting._interior import Interior, Kinks, find_kinks
 from athena_py.fitting._metric import Cholesky, lasso_step
 from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, MAX_NEWTON, SLOPE_RATIOS, Model
+from athena_py.fitting._occupied import Occupied
 from athena_py.fitting._problem import Problem
 from athena_py.fitting._rotation import Rotation, can_rotate, suits_newton
 from athena_py.fitting._row_space import RowSpaceInterior, is_wide
+from athena_py.fitting._row_squares import RowSquares, suits_rows
 from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
 
@@ -37,7 +39,7 @@ class Route:
 
     def __init__(
         self,
-        model: Model,
+        columns: Occupied,
         l2: float,
         l1: float,
         estimate: str | None,
@@ -46,9 +48,9 @@ class Route:
         tried: tuple[type, ...] = (),
         rotation: Rotation | None = None,
     ) -> None:
-        self._given_model, self._l2, self._l1 = model, l2, l1
+        self.columns, self._l2, self._l1 = columns, l2, l1
         self._method, self._tried, self.rotation = method, tried, rotation
-        model = rotation.model if rotation else model
+        model = rotation.model if rotation else columns.model
         self.estimate, self.callback, self.steps, self.scale = estimate, callback, 0, 1.0
         self.basis = basis = Basis(model, l2, l1)
         self.penalised = bool(l2 or l1)
@@ -61,17 +63,21 @@ class Route:
                 f"{'l1' if l1 else repr(model.loss)} has a kink; solver='auto' is exact"
             )
         exact = self._exact_solver(kinks, method, tried) if kinks else None
-        self.dense = self._wants_hessian(model, method, exact) or bool(tried and not kinks)
+        in_rows = not (l1 or estimate or tried) and method == "auto" and suits_rows(model)
+        last_resort = not kinks and any(kind is not RowSquares for kind in tried)
+        self.dense = not in_rows and (self._wants_hessian(model, method, exact) or last_resort)
         basis.measure(self.dense, robust=estimate == "mm")
         self.model = basis.model
         self.problem = Problem(basis.model, basis.ridge, basis.lasso)
         if self.problem.quadratic:
             self.problem.constants[HESSIAN if self.dense else DIAGONAL] = 2 * basis.gram
-        self.solver: Descent | Interior
+        self.solver: Descent | Interior | RowSquares
         self._first = np.zeros(model.outputs * self.model.design.width)
         if kinks and exact:
-            squares = basis.gram.diagonal() if self.dense else basis.gram[0]
-            self.solver = exact(self.problem, kinks, squares, self._report)
+            self.solver = exact(self.problem, kinks, basis.squares, self._report)
+            return
+        if in_rows:
+            self.solver = RowSquares(basis, self._report)
             return
         self.curvature, self.width = self._shape() if self.model.residual else self._null_model()
         kind = WorkingSet if l1 and not self.dense else Descent
@@ -86,31 +92,41 @@ class Route:
             self.solver.most_steps = 200 + 10 * min(model.count, model.design.width)
 
     def successor(self) -> Route | None:
-        """The route to take from the start, if this one has given way."""
-        model, rotation = self._given_model, None
+        """If this route has given way, the next one, solved."""
+        model, rotation = self.columns.model, None
         if self._has_last_resort() and self._fell_short():
             rotation = Rotation(model, self.basis.centre) if can_rotate(model) else None
         elif not self.solver.gave_way:
             return None
         tried = (*self._tried, type(self.solver))
-        route = Route(
-            model, self._l2, self._l1, self.estimate, self._method, self.callback, tried, rotation
-        )
+        settings = self._l2, self._l1, self.estimate, self._method, self.callback
+        route = Route(self.columns, *settings, tried, rotation)
         route.steps = self.steps
+        # A solver that reports only its answer cannot have left the state to resume from.
+        route.solve(self._start if isinstance(self.solver, RowSquares) else None)
         return route
 
     def to_user(self, coef: Array) -> Array:
         """A row for each output."""
         user = self.basis.to_user(coef.reshape(self.model.outputs, -1))
-        return self.rotation.to_user(user) if self.rotation else user
+        return self.columns.widen(self.rotation.to_user(user) if self.rotation else user)
+
+    def aliased(self) -> Array:
+        """The positions of the coefficients that neither the data nor a penalty determine."""
+        if self.rotation:
+            return ABSENT
+        return self.columns.widen(self.basis.aliased, not self.penalised).nonzero()[0]
 
     @cached_property
     def residuals(self) -> _scale.Residuals:
         return _scale.Residuals(self.model)
 
     def solve(self, start: Mapping[str, Any] | None) -> None:
+        self._start = start
         coef, scale = self._resume(start) if start is not None else (None, None)
-        if self.estimate == "mm":
+        if isinstance(self.solver, RowSquares):
+            self.coef = self.solver.run(self._first)
+        elif self.estimate == "mm":
             coef, scale = _mm.s_estimate(self.basis) if coef is None else (coef, scale)
             self.scale = scale or 0.0
             self.coef = self.solver.run(coef, scale, blend=1.0) if scale else coef
@@ -134,7 +150,7 @@ class Route:
             self.coef,
             self.scale,
         )
-        errors = np.full((model.outputs, self._given_model.design.width), np.nan)
+        errors = np.full((model.outputs, self.columns.model.design.width), np.nan)
         if scale == 0:
             if not self.rotation:
                 errors[:, ~basis.aliased] = 0
@@ -180,7 +196,7 @@ class Route:
     def _has_last_resort(self) -> bool:
         """Whether this is L-BFGS without `l1`, from which Newton's method can take over."""
         light = isinstance(self.solver, Descent) and not self.dense
-        return light and not self._l1 and suits_newton(self._given_model, self._l2 > 0)
+        return light and not self._l1 and suits_newton(self.columns.model, self._l2 > 0)
 
     def _fell_short(self) -> bool:
         if self.solver.gave_way:
@@ -206,8 +222,9 @@ class Route:
         ]
         for needed, name, limit in needs:
             if needed and size > limit + 1:
+                kind = " that are not empty" * (self.columns.width > design.width)
                 raise ValueError(
-                    f"{name} takes up to {limit} features, but X has {design.features}"
+                    f"{name} takes up to {limit} features, but X has {design.features}{kind}"
                 )
         return size <= self._newton_limit(model) or any(need[0] for need in needs)
 
@@ -217,9 +234,7 @@ class Route:
             return MAX_NEWTON
         if squares and self._l1:
             return _NEWTON_PENALISED  # It needs one Hessian, where a working set needs several
-        wide = is_wide(model) and model.ranks.size == 1
-        if squares:  # It needs only one Hessian, which stays the cheaper way for longer
-            wide = wide and 2 * model.effective_count < width
+        wide = is_wide(model) and model.ranks.size == 1 and not squares
         in_rows = wide and self._l2 and not self._l1 and model.loss.convex and not self.estimate
         return _NEWTON_RIVALLED if in_rows or self.basis.sparse else _NEWTON_PENALISED
 
@@ -318,7 +333,7 @@ class Route:
             self.callback(state | {"coef": self.to_user(coef).ravel().tolist()})
 
     def _resume(self, start: Mapping[str, Any]) -> tuple[Array, float]:
-        shape = (self.model.outputs, len(self.basis.aliased))
+        shape = (self.model.outputs, self.columns.width)
         try:
             user = np.array(start["coef"], np.float64).reshape(shape)
             self.steps, scale = int(start["step"]), float(start["scale"])
@@ -328,4 +343,4 @@ class Route:
             raise ValueError(
                 f"start must be a state that `callback` was given in this same fit: {error!r}"
             ) from error
-        return self.basis.from_user(user).ravel(), scale
+        return self.basis.from_user(self.columns.narrow(user)).ravel(), scale

@@ -4,11 +4,11 @@ import numpy as np
 
 from athena_py._arrays import Array
 from athena_py._native import kernels
-from athena_py.fitting._design import Design
+from athena_py.fitting._design import BLOCK, Design
 from athena_py.fitting._metric import Diagonal, cholesky, row_products
 from athena_py.fitting._model import Model
 
-#: Columns of X that are multiplied at a time.
+#: The fewest columns of X that are multiplied at a time.
 _PANEL = 256
 #: Woodbury's identity keeps four digits at this condition number.
 _WORST_CONDITION = 1e12
@@ -55,11 +55,8 @@ class RowMetric:
         return step
 
     def _centred_products(self, curvature: float) -> Array:
-        """The intercept takes up any offset, which would cost the products their digits."""
         design = self._model.design
-        centre = design.centre + self._means[: design.features] / design.factor
-        design = design.standardised(centre, design.factor)
-        products = products_of_rows(design, self._ridge, self._used)
+        products = centred_products(design, self._ridge, self._means, self._used)
         if design.intercept:
             self._ridge[-1] = 1 / (100 / curvature + products.diagonal().max())
             products += 1 / self._ridge[-1]
@@ -82,6 +79,14 @@ class RowMetric:
         return np.ascontiguousarray(roots.transpose(2, 0, 1)[1:])
 
 
+def centred_products(design: Design, ridge: Array, means: Array, used: Array) -> Array:
+    """An intercept takes up the columns' means, which would cost the products their digits."""
+    if design.intercept:
+        centre = design.centre + means[: design.features] / design.factor
+        design = design.standardised(centre, design.factor)
+    return products_of_rows(design, ridge, used)
+
+
 def products_of_rows(design: Design, ridge: Array, used: Array) -> Array:
     """Of each two of these rows, over the penalty."""
     inverses = design.factor**2 / ridge[: design.features]
@@ -89,11 +94,12 @@ def products_of_rows(design: Design, ridge: Array, used: Array) -> Array:
         rows = design.parts[0][used].astype(np.float64)
         rows.data = (rows.data - design.centre[rows.indices]) * np.sqrt(inverses[rows.indices])
         return np.asarray((rows @ rows.T).toarray())
-    products = np.zeros((len(used), len(used)))
-    for first in range(0, design.features, _PANEL):
-        panel = slice(first, first + _PANEL)
+    products, wanted = np.zeros((len(used), len(used))), _index(used)
+    width = max(_PANEL, BLOCK // design.rows)
+    for first in range(0, design.features, width):
+        panel = slice(first, first + width)
         parts = [part[:, _index(design.columns[panel])] for part in design.parts]
-        given = (np.vstack(parts) if len(parts) > 1 else parts[0])[_index(used)]
+        given = (np.vstack(parts) if len(parts) > 1 else parts[0])[wanted]
         rows = np.subtract(given, design.centre[panel], dtype=np.float64, order="C")
         kernels.add_products(rows, rows, inverses[panel], True, products)
     kernels.mirror_upper(products)
@@ -102,4 +108,5 @@ def products_of_rows(design: Design, ridge: Array, used: Array) -> Array:
 
 def _index(positions: Array) -> Array | slice:
     """A slice if they are adjacent, since that copies nothing."""
-    return slice(positions[0], positions[-1] + 1) if (np.diff(positions) == 1).all() else positions
+    adjacent = (positions[1:] - positions[:-1] == 1).all()
+    return slice(positions[0], positions[-1] + 1) if adjacent else positions
