@@ -101,7 +101,8 @@ class Basis:
     @property
     def squares(self) -> Array:
         """Each column's mean square."""
-        return self.gram.diagonal() if self._dense else self.gram[0]
+        squares: Array = self.gram.diagonal() if self._dense else self.gram[0]
+        return squares
 
     def _standardise(self, model: Model, centre: Array | None, factor: Array | None) -> None:
         design, (l2, l1) = model.design.standardised(centre, factor), self._penalties

@@ -124,22 +124,22 @@ class Route:
     def solve(self, start: Mapping[str, Any] | None) -> None:
         self._start = start
         coef, scale = self._resume(start) if start is not None else (None, None)
-        if isinstance(self.solver, RowSquares):
-            self.coef = self.solver.run(self._first)
+        if isinstance(solver := self.solver, RowSquares):
+            self.coef = solver.run(self._first)
         elif self.estimate == "mm":
             coef, scale = _mm.s_estimate(self.basis) if coef is None else (coef, scale)
             self.scale = scale or 0.0
-            self.coef = self.solver.run(coef, scale, blend=1.0) if scale else coef
+            self.coef = solver.run(coef, scale, blend=1.0) if scale else coef
         elif self.estimate == "mad":
-            self.coef, self.scale = self._solve_with_mad(coef, scale)
-        elif isinstance(self.solver, Descent) and self.model.residual:
-            self.coef = self._solve_in_given_units(coef, scale)
+            self.coef, self.scale = self._solve_with_mad(solver, coef, scale)
+        elif isinstance(solver, Descent) and self.model.residual:
+            self.coef = self._solve_in_given_units(solver, coef, scale)
         else:
-            if isinstance(self.solver, Descent):
+            if isinstance(solver, Descent):
                 plain = self.dense and not self.basis.sparse and type(self.model.design) is Design
-                self.solver.may_sample = plain and coef is None
-            self.coef = self.solver.run(self._first if coef is None else coef, 1.0)
-        self.failure = self.solver.failure
+                solver.may_sample = plain and coef is None
+            self.coef = solver.run(self._first if coef is None else coef, 1.0)
+        self.failure = solver.failure
 
     def assess(self) -> tuple[Array, Array, float]:
         """The standard errors, robustness weights and mean loss."""
@@ -290,8 +290,10 @@ class Route:
                 coef = basis.factorised.solve(basis.moment)
         return coef if np.abs(coef).max() < 1e140 else self._first
 
-    def _solve_with_mad(self, coef: Array | None, scale: float | None) -> tuple[Array, float]:
-        solver, basis, residuals = self.solver, self.basis, self.residuals
+    def _solve_with_mad(
+        self, solver: Descent | Interior, coef: Array | None, scale: float | None
+    ) -> tuple[Array, float]:
+        basis, residuals = self.basis, self.residuals
         if isinstance(solver, Interior) and not self.penalised and not solver.kinks.at.any():
             coef = solver.run(self._first if coef is None else coef, 1.0)
             scale = residuals.mad(coef)
@@ -308,7 +310,9 @@ class Route:
                 return coef, 0.0
         return _scale.settle(solver, basis, coef, scale, lambda coef, _: residuals.mad(coef))
 
-    def _solve_in_given_units(self, coef: Array | None, scale: float | None) -> Array:
+    def _solve_in_given_units(
+        self, solver: Descent, coef: Array | None, scale: float | None
+    ) -> Array:
         if coef is None or not scale:
             coef, scale = self._least_squares(), 1.0
             unexplained = self.basis.mean_square_y * (1 + 1e-6)
@@ -323,7 +327,7 @@ class Route:
                     coef, spread = self._first, null or spread
                 if spread > (4 if self.model.loss.convex else 0.5) * self.width:
                     scale = 2 * spread / self.width
-        return _scale.lower(self.solver, self.basis, self.residuals, coef, scale, self.width)
+        return _scale.lower(solver, self.basis, self.residuals, coef, scale, self.width)
 
     def _report(self, coef: Array, value: float, scale: float) -> None:
         self.steps += 1

@@ -128,7 +128,7 @@ class RowSquares:
             products += products.trace() / len(products) ** 2  # Pulls add up to zero
         products.flat[:: len(products) + 1] += gives
         factor = cholesky(products, 1e-9, overwrite=True)
-        return factor and factor.solve
+        return factor.solve if factor else None
 
     def _sparse_solve(self, gives: Array) -> Solve | None:
         """As if rows shared only their heaviest columns, by Woodbury's identity."""
@@ -147,7 +147,7 @@ class RowSquares:
 
         def solve(right: Array) -> Array:
             taken = narrow.predict(factor.solve(self._gather(narrow, right / diagonal)))
-            return (right - taken[self._used]) / diagonal
+            return np.asarray((right - taken[self._used]) / diagonal)
 
         return solve
 
@@ -159,6 +159,6 @@ class RowSquares:
         masses = (self._basis.squares / self._ridge)[: design.features]
         heavy = np.argpartition(-masses, count)[:count]
         heavy = heavy[np.argsort(-masses[heavy])]
-        return np.sort(
-            heavy[design.stored[heavy].cumsum() <= 4 * math.isqrt(entries * design.rows)]
-        )
+        heavy = heavy[design.stored[heavy].cumsum() <= 4 * math.isqrt(entries * design.rows)]
+        heavy.sort()
+        return heavy

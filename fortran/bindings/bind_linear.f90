@@ -266,7 +266,7 @@ subroutine measure_step(k, triangle, step, length, fall)
   call measure(k, triangle, step, length, fall)
 end subroutine measure_step
 
-subroutine dual_ascent(layout, layout_size, inverse_penalty, tie, seed, state, coef, visited)
+subroutine dual_ascent(layout, layout_size, seed, state, columns, tied, ties, visited)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type
   use athena_py__dual_ascent, only: ascend
@@ -274,14 +274,14 @@ subroutine dual_ascent(layout, layout_size, inverse_penalty, tie, seed, state, c
   implicit none (type, external)
   integer(int64), intent(in) :: layout_size, seed
   integer(int64), intent(in), target :: layout(layout_size)
-  real(real64), intent(in) :: inverse_penalty, tie
+  integer, intent(in) :: tied
   ! allow(assumed-size)
-  real(real64), intent(inout) :: state(*), coef(*)
+  real(real64), intent(inout) :: state(*), columns(*), ties(3, tied)
   integer(int64), intent(out) :: visited
   type(design_type) :: design
 
   call read_design(layout, design)
-  call ascend(design, inverse_penalty, tie, seed, state, coef, visited)
+  call ascend(design, seed, state, columns, ties, visited)
 end subroutine dual_ascent
 
 subroutine sparse_columns(layout, layout_size, places, starts, entries, columns, values)

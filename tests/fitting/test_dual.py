@@ -80,6 +80,19 @@ def test_a_support_vector_machine_with_very_many_features(shape, dense, solver):
     assert_allclose(fit.decision_function(X), peer.decision_function(kernel), atol=1e-5)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "mae", QuantileLoss(0.9)])
+def test_heavy_columns_do_not_slow_the_ascent(monkeypatch, loss):
+    X, y, rng = data(600, 300)
+    X = scipy.sparse.hstack([X, rng.normal(size=(600, 3)) * [10, 100, 1e4]], "csr")
+    y = y > 0 if loss == "hinge" else y
+    exact = fit_linear(X, y, loss, l2=1e-2, solver="interior")
+    monkeypatch.setattr("athena_py.fitting._dual.MAX_HESSIAN", 0)
+    ours = fit_linear(X, y, loss, l2=1e-2)
+    assert ours.converged
+    assert ours.n_iter < 40
+    assert_allclose(ours.predict(X), exact.predict(X), atol=1e-4)
+
+
 def test_a_slow_ascent_gives_way_to_the_interior_point():
     X, y, _ = data(2000, 210)
     ours, exact = (fit_linear(X, y, "mae", l2=1e-9, solver=name) for name in ("auto", "interior"))
