@@ -96,7 +96,7 @@ class Basis:
         """Of the columns, about zero if there is no intercept; 0 where only rounding varies."""
         variances = self.squares - self.intercept * self.gram[-1] ** 2
         noise = 1e-7 * np.sqrt(self.squares) + 2 * self._rounding()
-        return np.where(variances > noise**2, variances, 0)
+        return np.asarray(np.where(variances > noise**2, variances, 0))
 
     @property
     def squares(self) -> Array:

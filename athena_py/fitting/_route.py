@@ -22,6 +22,7 @@ from athena_py.fitting._problem import Problem
 from athena_py.fitting._rotation import Rotation, can_rotate, suits_newton
 from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._row_squares import RowSquares, suits_rows
+from athena_py.fitting._sweeps import suits_sweeps, swept_start
 from athena_py.fitting._working_set import WorkingSet
 from athena_py.losses import MSELoss
 
@@ -138,6 +139,10 @@ class Route:
             if isinstance(solver, Descent):
                 plain = self.dense and not self.basis.sparse and type(self.model.design) is Design
                 solver.may_sample = plain and coef is None
+                light = self._method == "auto" and not self.dense
+                if coef is None and light and suits_sweeps(self.problem):
+                    given = self.basis.squares, self._first, self.curvature
+                    coef = swept_start(self.problem, *given, self._report)
             self.coef = solver.run(self._first if coef is None else coef, 1.0)
         self.failure = solver.failure
 

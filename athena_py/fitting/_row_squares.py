@@ -160,5 +160,4 @@ class RowSquares:
         heavy = np.argpartition(-masses, count)[:count]
         heavy = heavy[np.argsort(-masses[heavy])]
         heavy = heavy[design.stored[heavy].cumsum() <= 4 * math.isqrt(entries * design.rows)]
-        heavy.sort()
-        return heavy
+        return np.asarray(np.sort(heavy))

@@ -266,22 +266,27 @@ subroutine measure_step(k, triangle, step, length, fall)
   call measure(k, triangle, step, length, fall)
 end subroutine measure_step
 
-subroutine dual_ascent(layout, layout_size, seed, state, columns, tied, ties, visited)
+subroutine dual_ascent(layout, layout_size, handle, seed, state, columns, tied, ties, visited)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type
   use athena_py__dual_ascent, only: ascend
+  use athena_py__formula, only: formula_type
   use bind_design, only: read_design
+  use bind_handle, only: loss_at
   implicit none (type, external)
-  integer(int64), intent(in) :: layout_size, seed
+  integer(int64), intent(in) :: layout_size, handle, seed
   integer(int64), intent(in), target :: layout(layout_size)
   integer, intent(in) :: tied
   ! allow(assumed-size)
   real(real64), intent(inout) :: state(*), columns(*), ties(3, tied)
   integer(int64), intent(out) :: visited
   type(design_type) :: design
+  class(formula_type), pointer :: loss
 
   call read_design(layout, design)
-  call ascend(design, seed, state, columns, ties, visited)
+  loss => null()
+  if (handle /= 0) loss => loss_at(handle)
+  call ascend(design, loss, seed, state, columns, ties, visited)
 end subroutine dual_ascent
 
 subroutine sparse_columns(layout, layout_size, places, starts, entries, columns, values)

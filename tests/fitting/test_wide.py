@@ -1,4 +1,4 @@
-"""Least squares on few rows, and sparse X whose columns are mostly empty."""
+"""Smooth fits to more features than rows, and to sparse X whose columns are mostly empty."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from athena_py import RankWarning, fit_linear
+from athena_py import ConvergenceWarning, LinearObjective, RankWarning, fit_linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::athena_py.RankWarning")
 
@@ -119,3 +119,29 @@ def test_empty_columns_are_named():
     X.resize(3000, 2500)
     with pytest.warns(RankWarning, match="columns 3, 4, .* and 2487 more"):
         fit_linear(X, np.arange(3000), "mse")
+
+
+@given(
+    seed=st.integers(0, 999),
+    name=st.sampled_from(["bce", "poisson", "gamma"]),
+    l2=st.sampled_from([1e-5, 1e-2, 10]),
+    intercept=st.booleans(),
+)
+def test_likelihoods_on_word_counts_take_few_steps(seed, name, l2, intercept):
+    rng = np.random.default_rng(seed)
+    at = rng.integers(0, 50, 4000), (2000 * rng.random(4000) ** 4).astype(int)
+    X, counts = scipy.sparse.csr_array((np.ones(4000), at), (50, 2000)), rng.poisson(3, 50)
+    y, weights = counts % 2 if name == "bce" else counts + 1, rng.integers(0, 3, 50)
+    options = {"intercept": intercept, "l2": l2, "sample_weight": weights}
+    fit = fit_linear(X, y, name, **options)
+    params = np.append(fit.coef, [fit.intercept] * intercept)
+    gradient = LinearObjective(X, y, fit.loss, **options).gradient(params)
+    assert fit.converged
+    assert np.linalg.norm(gradient[:2000]) / l2 < 2e-3 * np.linalg.norm(fit.coef)
+    assert fit.n_iter < 50
+
+
+def test_one_class_on_word_counts_is_not_convergence():
+    X = scipy.sparse.random_array((30, 900), density=0.2, rng=0)
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        assert not fit_linear(X, np.ones(30), "bce", l2=0.01).converged

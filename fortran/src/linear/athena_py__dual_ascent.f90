@@ -1,19 +1,22 @@
 module athena_py__dual_ascent
-  !! Coordinate ascent on the dual of a loss with one kink and an l2 penalty (Hsieh et al., 2008).
+  !! Coordinate ascent on the dual of a convex loss and an l2 penalty (Hsieh et al., 2008).
   !!
-  !! Each sparse row has a slope between two bounds, and the coefficients are minus the rows' sum,
-  !! each times its slope, over the penalty. A column that is heavy beside its penalty, as the
-  !! intercept's always is, would leave each row only a tiny step. So its coefficient is also tied
-  !! to an anchor, which moves up to it after each sweep.
+  !! Each sparse row has a slope, and the coefficients are minus the rows' sum, each times its
+  !! slope, over the penalty. A column that is heavy beside its penalty, as the intercept's always
+  !! is, would leave each row only a tiny step. So its coefficient is also tied to an anchor, which
+  !! moves up to it after each sweep.
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type, load_sparse, make_tile, tile_type, touch_rows
+  use athena_py__formula, only: formula_type
   implicit none (type, external)
   private
   public :: ascend
 
-  ! What is known of each row: the predictor at its kink, its slope's bounds, its slope, and how
-  ! far a unit of that moves its predictor; 0 until that is needed.
-  integer, parameter :: kink = 1, least = 2, most = 3, slope = 4, bend = 5
+  ! What is known of each row: its slope, the predictor at which it has that slope, and how far a
+  ! unit of slope moves the predictor, or 0 until that is needed. Then the slope's bounds, if the
+  ! loss has one kink, or else the row's target and weight.
+  integer, parameter :: slope = 1, level = 2, bend = 3
+  integer, parameter :: least = 4, most = 5, expected = 4, weight = 5
   ! Of each column: its coefficient, and how far a unit of pull moves that.
   integer, parameter :: coef = 1, give = 2
   ! Of each tie: its column, from 1, its share of the hold on the coefficient, and its anchor.
@@ -23,9 +26,10 @@ module athena_py__dual_ascent
 
 contains
 
-  subroutine ascend(design, seed, state, columns, ties, visited)
+  subroutine ascend(design, loss, seed, state, columns, ties, visited)
     !! A sweep over all rows, then more over those that may still move, until they move far less.
     type(design_type), intent(in) :: design
+    class(formula_type), intent(in), pointer :: loss  !! Null for a loss with one kink
     integer(int64), value :: seed
     real(real64), intent(inout) :: state(5, design%rows), ties(:, :)
     real(real64), intent(inout) :: columns(2, design%features + 1)  !! The last is the intercept
@@ -33,7 +37,7 @@ contains
     type(tile_type), target :: tile
     integer(int64), allocatable :: rows(:)
     integer(int64) :: active, kept, i
-    real(real64) :: first, worst, margin, kinks(batch)
+    real(real64) :: first, worst, margin, levels(batch)
     integer :: last
     logical :: settled
 
@@ -55,12 +59,12 @@ contains
       do i = 1, active
         if (mod(i - 1, batch) == 0) then
           associate (next => rows(i:min(i + batch - 1, active)))
-            kinks(:size(next)) = state(kink, next)
+            levels(:size(next)) = state(level, next)
             call touch_rows(design, next)
           end associate
         end if
         call load_sparse(design, rows(i) - 1, tile)
-        call visit(tile%values, kinks(1 + mod(i - 1, batch)), state(:, rows(i)), settled)
+        call visit(tile%values, levels(1 + mod(i - 1, batch)), state(:, rows(i)), settled)
         rows(kept + 1) = rows(i)
         if (.not. settled) kept = kept + 1
       end do
@@ -74,17 +78,19 @@ contains
 
   contains
 
-    subroutine visit(values, at_kink, row, settled)
+    subroutine visit(values, at_level, row, settled)
       real(real64), intent(in), contiguous :: values(:)
-      real(real64), intent(in) :: at_kink
+      real(real64), intent(in) :: at_level
       real(real64), intent(inout) :: row(5)
       logical, intent(out) :: settled  !! Held at a bound by more than rows have lately moved
       real(real64) :: excess, wanted, change
 
-      settled = row(most) == row(least)
+      settled = row(most) == merge(0.0_real64, row(least), associated(loss))
       if (settled) return
-      excess = columns(coef, last) - at_kink + gathered(size(values), tile%columns, values, columns)
-      if (excess == 0 .or. row(slope) == merge(row(most), row(least), excess > 0)) then
+      excess = columns(coef, last) - at_level &
+               + gathered(size(values), tile%columns, values, last, columns)
+      if (.not. associated(loss) .and. &
+          (excess == 0 .or. row(slope) == merge(row(most), row(least), excess > 0))) then
         settled = abs(excess) > margin
         return
       end if
@@ -93,14 +99,42 @@ contains
         row(bend) = max(sum(values**2 * columns(give, tile%columns + 1)) + columns(give, last), &
                         tiny(excess))
       end if
-      wanted = min(max(row(slope) + excess / row(bend), row(least)), row(most))
+      if (associated(loss)) then
+        call meet(loss, at_level + excess, row, wanted)
+      else
+        wanted = min(max(row(slope) + excess / row(bend), row(least)), row(most))
+      end if
       change = wanted - row(slope)
       row(slope) = wanted
       columns(coef, last) = columns(coef, last) - change * columns(give, last)
-      call scatter(size(values), tile%columns, values, -change, columns)
+      call scatter(size(values), tile%columns, values, -change, last, columns)
     end subroutine visit
 
   end subroutine ascend
+
+  subroutine meet(loss, predictor, row, wanted)
+    !! Moves a row's level to where its slope would bring its predictor, by Newton's method.
+    class(formula_type), intent(in) :: loss
+    real(real64), intent(in) :: predictor
+    real(real64), intent(inout) :: row(5)
+    real(real64), intent(out) :: wanted
+    real(real64), parameter :: near = 0.25_real64  !! A step that the next visit can correct
+    real(real64) :: value(1), slopes(1), curvatures(1), ends(2), beyond, step
+    integer :: trial
+
+    ends = [-huge(step), huge(step)]
+    do trial = 1, 60
+      call loss%evaluate_block(1, 1, [row(level)], [row(expected)], row(weight), value, slopes, &
+                               curvatures)
+      beyond = row(level) - predictor + row(bend) * (slopes(1) - row(slope))
+      ends(merge(1, 2, beyond < 0)) = row(level)
+      step = -beyond / (1 + row(bend) * curvatures(1))
+      wanted = slopes(1) + curvatures(1) * step
+      row(level) = row(level) + step
+      if (abs(step) < near) return
+      if (maxval(abs(ends)) < huge(step)) row(level) = sum(ends) / 2
+    end do
+  end subroutine meet
 
   pure subroutine move_anchors(ties, coefficients)
     real(real64), intent(inout) :: ties(:, :), coefficients(:)
@@ -114,10 +148,10 @@ contains
     end do
   end subroutine move_anchors
 
-  pure real(real64) function gathered(n, at, values, columns) result(total)
-    integer, intent(in) :: n, at(n)
+  pure real(real64) function gathered(n, at, values, width, columns) result(total)
+    integer, intent(in) :: n, at(n), width
     real(real64), intent(in) :: values(n)
-    real(real64), intent(in) :: columns(2, 0:*)
+    real(real64), intent(in) :: columns(2, 0:width - 1)
     real(real64) :: other
     integer :: k
 
@@ -131,10 +165,10 @@ contains
     total = total + other
   end function gathered
 
-  pure subroutine scatter(n, at, values, factor, columns)
-    integer, intent(in) :: n, at(n)
+  pure subroutine scatter(n, at, values, factor, width, columns)
+    integer, intent(in) :: n, at(n), width
     real(real64), intent(in) :: values(n), factor
-    real(real64), intent(inout) :: columns(2, 0:*)
+    real(real64), intent(inout) :: columns(2, 0:width - 1)
     integer :: k
 
     do k = 1, n
