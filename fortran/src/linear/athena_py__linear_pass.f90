@@ -63,10 +63,10 @@ contains
     totals = 0
     work = design%entries * pass%outputs
     if (is_square(pass)) work = work * (1 + work / max(1_int64, 16 * design%rows))
-    work = work * entry_cost(design)
+    work = work * entry_cost(design) * merge(2, 1, pass%matrix == diagonal)
     ! Each group clears and adds its own totals, so it must have far more work than that.
-    groups = work / (16 * size(totals, kind=int64))
-    groups = group_count(design, min(work / min_group_work, groups, max(4_int64, groups / 8)))
+    groups = work / (8 * size(totals, kind=int64))
+    groups = group_count(design, min(work / min_group_work, groups, max(4_int64, groups / 16)))
     if (is_square(pass) .and. is_wide(design)) groups = 1
     if (groups == 1) then
       allocate(parts(0, 0))

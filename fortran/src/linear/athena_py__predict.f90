@@ -19,7 +19,8 @@ contains
 
     allocate(padded_coef(design%padded, size(coef, 2)), source=0.0_real64)
     padded_coef(:design%width, :) = coef
-    groups = design%entries * entry_cost(design) * size(coef, 2) / (4 * min_group_work)
+    groups = design%entries * size(coef, 2) * entry_cost(design) / min_group_work
+    if (.not. design%sparse) groups = groups / 4  ! A dense product is far lighter than a pass
     groups = group_count(design, groups)
     if (groups == 1) then
       call predict_rows(0_int64, design%rows)
