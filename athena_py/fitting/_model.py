@@ -226,7 +226,8 @@ class Model:
         size = len(coef)
         square = NO_MATRIX < matrix < DIAGONAL
         vectors = 3 + size * (1 + drift)
-        total_size = vectors + (size * size if square else 2 * size * (matrix == DIAGONAL))
+        order = size if square else size // self.outputs
+        total_size = vectors + order * (size if square else 2 * (matrix == DIAGONAL))
         totals = None
         for start, piece in self.design.pieces():
             own = views
@@ -247,7 +248,7 @@ class Model:
             curvature,
             totals[3 : 3 + size],
             totals[3 + size : vectors],
-            totals[vectors:].reshape(-1, size),
+            totals[vectors:].reshape(-1, order),
         )
 
     def _check_shapes(self) -> None:

@@ -100,8 +100,6 @@ class Problem:
         """A metric from the two vectors of a DIAGONAL pass."""
         design = self.model.design
         squares, sums = np.abs(moments[0]), moments[1]
-        if self.model.outputs > 1:
-            squares, sums = np.reshape([squares, sums], (2, -1, design.width)).mean(axis=1)
         means, variances = np.zeros(design.width), squares
         if design.intercept and squares[-1] > 0:
             means = sums / squares[-1]

@@ -25,46 +25,58 @@ class Sweeps:
         self, problem: Problem, squares: Array, levels: Array | float, known: tuple[Any, Any]
     ) -> None:
         assert problem.ridge is not None
-        self._problem, self._squares, self._ridge = problem, squares, problem.ridge
-        design = problem.model.design
-        self._rows, self._columns = np.zeros((design.rows, 5)), np.zeros((design.features + 1, 2))
-        self.slopes, self.levels = self._rows.T[:2]
-        self.levels[:], (self._rows[:, 3], self._rows[:, 4]) = levels, known
+        self._problem, self._squares = problem, squares
+        design, outputs = problem.model.design, problem.model.outputs
+        self._ridge = problem.ridge[: design.width]
+        # These follow athena_py__dual_ascent.
+        self._rows, self._bends = np.zeros((design.rows, 4, outputs)), np.zeros(design.rows)
+        self._columns = np.zeros((design.features + 1, 2 if outputs == 1 else outputs // 4 * 4 + 4))
+        self._coef, self._ties = self._columns[: design.width, :outputs], ABSENT
+        planes: Array = np.moveaxis(self._rows, 1, 0) if outputs > 1 else self._rows.T[0]
+        self.slopes, self.levels = planes[0], planes[1]
+        planes[1], planes[2], planes[3].T[:] = levels, *known
         #: How far a row's predictor moves for a unit of its slope, on average, without ties.
         self.bend = float(squares[: design.features].sum() / self._ridge[0])
-        self._stiffness, self._ties, self._rng = 0.0, ABSENT, np.random.default_rng(0)
+        self._stiffness, self._rng = 0.0, np.random.default_rng(0)
 
     @property
     def coef(self) -> Array:
-        return self._columns[: len(self._ridge), 0].copy()
+        return self._coef.T.flatten()
 
     def run(self, stiffness: float, handle: int = 0) -> int:
         """A few sweeps; returns the rows visited. A tie holds with `stiffness` times its column's
         mean square. `handle` is that of a smooth loss."""
         if stiffness > 0 and not self._stiffness / 1.5 < stiffness < 1.5 * self._stiffness:
             self._tie(stiffness)
-        layout, seed = self._problem.model.design.layout, self._rng.integers(1, 2**63)
-        return int(kernels.dual_ascent(layout, handle, seed, self._rows, self._columns, self._ties))
+        model, seed = self._problem.model, self._rng.integers(1, 2**63)
+        visited: int = kernels.dual_ascent(
+            model.design.layout, handle, seed, model.outputs, self._columns.shape[1], self._rows,
+            self._bends, self._columns, len(self._ties), self._ties.ravel(),
+        )  # fmt: skip
+        return visited
 
     def imbalance(self) -> Array:
         """Of the rows' slopes and the penalty, on each coefficient."""
         model = self._problem.model
         shares = np.maximum(model.shares(slice(None)), 1e-300)
-        total: Array = model.weighted_sums(self.slopes / shares).gradient
+        total: Array = model.weighted_sums((self.slopes.T / shares).T).gradient
         return total + self._problem.pull(self.coef)
 
     def _tie(self, stiffness: float) -> None:
-        coef, gives = self._columns[: len(self._ridge)].T
+        coef, gives = self._coef, self._columns[: len(self._ridge), -1:]
         holds = stiffness * self._squares
         tied = holds > 2 * self._ridge
-        gives[:] = 1 / np.where(tied, holds, self._ridge)
-        # The anchors take up the imbalance, so that tied coefficients stay where they are.
-        moves = gives * self.imbalance() if self._stiffness else coef
-        shares = 1 - gives[tied] * self._ridge[tied]
-        anchors = coef[tied] + moves[tied] / shares
-        self._ties = np.transpose([tied.nonzero()[0] + 1, shares, anchors]).ravel()
-        coef -= np.where(tied, 0, moves)
-        self._rows[:, 2], self._stiffness = 0, stiffness
+        gives[:, 0] = 1 / np.where(tied, holds, self._ridge)
+        shares = 1 - gives[tied] * self._ridge[tied, None]
+        anchors = coef[tied]
+        if self._stiffness:
+            # The anchors take up the imbalance, so that tied coefficients stay where they are.
+            moves = gives * self.imbalance().reshape(-1, len(gives)).T
+            anchors += moves[tied] / shares
+            moves[tied] = 0
+            coef -= moves
+        self._ties = np.hstack([np.argwhere(tied) + 1, shares, anchors])
+        self._bends[:], self._stiffness = 0, stiffness
 
 
 def suits_sweeps(problem: Problem) -> bool:
@@ -74,7 +86,7 @@ def suits_sweeps(problem: Problem) -> bool:
         return False
     penalised = problem.ridge is not None and problem.lasso is None
     wide = design.features > model.count * max(1, 150 * design.rows / model.entries())
-    return penalised and wide and model.outputs == 1
+    return penalised and wide
 
 
 def swept_start(
@@ -90,9 +102,9 @@ def swept_start(
             softness = np.divide(_SLACK, curvature) + sweeps.bend / model.count
             sweeps.run(1 / softness, model.loss._handle or 0)
             found, levels = sweeps.coef, sweeps.levels.copy()
-            _, slopes, curvatures = model.loss._tabulate_vectors(levels, y)
-            curvature = np.sum(shares * curvatures)
-            lags = np.where(used, model.predict(found) - levels, 0)
+            slopes, curvatures = (part.T for part in model.loss.evaluate(levels, y)[1:])
+            curvature = np.sum(shares * curvatures) / model.outputs
+            lags = np.where(used, (model.predict(found) - levels).T, 0)
             unmet = np.sum(shares * (curvatures * lags) ** 2) / np.sum(shares * slopes**2)
         if unmet < 0.01 and np.abs(lags).max() < 1:
             report(coef := found, np.nan, 1.0)

@@ -266,7 +266,8 @@ subroutine measure_step(k, triangle, step, length, fall)
   call measure(k, triangle, step, length, fall)
 end subroutine measure_step
 
-subroutine dual_ascent(layout, layout_size, handle, seed, state, columns, tied, ties, visited)
+subroutine dual_ascent(layout, layout_size, handle, seed, outputs, room, state, bends, columns, &
+                       tied, ties, visited)
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type
   use athena_py__dual_ascent, only: ascend
@@ -276,9 +277,9 @@ subroutine dual_ascent(layout, layout_size, handle, seed, state, columns, tied, 
   implicit none (type, external)
   integer(int64), intent(in) :: layout_size, handle, seed
   integer(int64), intent(in), target :: layout(layout_size)
-  integer, intent(in) :: tied
+  integer, intent(in) :: outputs, room, tied
   ! allow(assumed-size)
-  real(real64), intent(inout) :: state(*), columns(*), ties(3, tied)
+  real(real64), intent(inout) :: state(*), bends(*), columns(*), ties(2 + outputs, tied)
   integer(int64), intent(out) :: visited
   type(design_type) :: design
   class(formula_type), pointer :: loss
@@ -286,7 +287,7 @@ subroutine dual_ascent(layout, layout_size, handle, seed, state, columns, tied, 
   call read_design(layout, design)
   loss => null()
   if (handle /= 0) loss => loss_at(handle)
-  call ascend(design, loss, seed, state, columns, ties, visited)
+  call ascend(design, loss, seed, outputs, room, state, bends, columns, ties, visited)
 end subroutine dual_ascent
 
 subroutine sparse_columns(layout, layout_size, places, starts, entries, columns, values)

@@ -123,7 +123,7 @@ def test_empty_columns_are_named():
 
 @given(
     seed=st.integers(0, 999),
-    name=st.sampled_from(["bce", "poisson", "gamma"]),
+    name=st.sampled_from(["bce", "cce", "poisson", "gamma"]),
     l2=st.sampled_from([1e-5, 1e-2, 10]),
     intercept=st.booleans(),
 )
@@ -131,13 +131,16 @@ def test_likelihoods_on_word_counts_take_few_steps(seed, name, l2, intercept):
     rng = np.random.default_rng(seed)
     at = rng.integers(0, 50, 4000), (2000 * rng.random(4000) ** 4).astype(int)
     X, counts = scipy.sparse.csr_array((np.ones(4000), at), (50, 2000)), rng.poisson(3, 50)
-    y, weights = counts % 2 if name == "bce" else counts + 1, rng.integers(0, 3, 50)
+    y = {"bce": counts % 2, "cce": np.arange(50) % (2 + seed % 4)}.get(name, counts + 1)
+    weights = rng.integers(0, 3, 50)
     options = {"intercept": intercept, "l2": l2, "sample_weight": weights}
     fit = fit_linear(X, y, name, **options)
-    params = np.append(fit.coef, [fit.intercept] * intercept)
-    gradient = LinearObjective(X, y, fit.loss, **options).gradient(params)
+    params = np.c_[np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept)][:, : 2000 + intercept]
+    gradient = LinearObjective(X, y, fit.loss, **options).gradient(params.ravel())
     assert fit.converged
-    assert np.linalg.norm(gradient[:2000]) / l2 < 2e-3 * np.linalg.norm(fit.coef)
+    assert np.linalg.norm(gradient.reshape(params.shape)[:, :2000]) / l2 < 2e-3 * np.linalg.norm(
+        fit.coef
+    )
     assert fit.n_iter < 50
 
 

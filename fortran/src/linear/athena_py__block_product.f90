@@ -9,12 +9,12 @@ module athena_py__block_product
 
 contains
 
-  subroutine add_product(n, left, right, starts, stride, total)
+  subroutine add_product(n, left, step, right, starts, stride, total)
     !! Adds a block of 8 by `lanes`, whose eight vectors of sums stay in registers.
     integer, value :: n
-    integer(int64), value :: stride
+    integer(int64), value :: step, stride  !! Between the columns of `left`, and of `total`
     integer(int64), intent(in) :: starts(n)  !! Of each row of `right`
-    real(real64), intent(in) :: left(8, n)
+    real(real64), intent(in) :: left(step * (n - 1) + 8)
     real(real64), intent(in), contiguous :: right(:)
     real(real64), intent(inout) :: total(stride * (lanes - 1) + 8)
     integer :: v
@@ -22,7 +22,7 @@ contains
     integer, parameter :: down(8) = [(mod(v * lanes, 8), v=0, 7)]
     integer, parameter :: across(8) = [((v * lanes - mod(v * lanes, 8)) / 8, v=0, 7)]
     real(real64), dimension(lanes) :: s1, s2, s3, s4, s5, s6, s7, s8
-    integer(int64) :: at, i, k
+    integer(int64) :: from, at, i, k
 
     s1 = 0
     s2 = 0
@@ -34,17 +34,18 @@ contains
     s8 = 0
     !GCC$ unroll 1
     do i = 1, n
+      from = (i - 1) * step
       at = starts(i) + 1
       !GCC$ unroll 1
       do k = 1, lanes
-        s1(k) = s1(k) + left(k + down(1), i) * right(at + across(1))
-        s2(k) = s2(k) + left(k + down(2), i) * right(at + across(2))
-        s3(k) = s3(k) + left(k + down(3), i) * right(at + across(3))
-        s4(k) = s4(k) + left(k + down(4), i) * right(at + across(4))
-        s5(k) = s5(k) + left(k + down(5), i) * right(at + across(5))
-        s6(k) = s6(k) + left(k + down(6), i) * right(at + across(6))
-        s7(k) = s7(k) + left(k + down(7), i) * right(at + across(7))
-        s8(k) = s8(k) + left(k + down(8), i) * right(at + across(8))
+        s1(k) = s1(k) + left(from + k + down(1)) * right(at + across(1))
+        s2(k) = s2(k) + left(from + k + down(2)) * right(at + across(2))
+        s3(k) = s3(k) + left(from + k + down(3)) * right(at + across(3))
+        s4(k) = s4(k) + left(from + k + down(4)) * right(at + across(4))
+        s5(k) = s5(k) + left(from + k + down(5)) * right(at + across(5))
+        s6(k) = s6(k) + left(from + k + down(6)) * right(at + across(6))
+        s7(k) = s7(k) + left(from + k + down(7)) * right(at + across(7))
+        s8(k) = s8(k) + left(from + k + down(8)) * right(at + across(8))
       end do
     end do
     !GCC$ ivdep

@@ -42,8 +42,9 @@ contains
         end do
         do b = 0, last, lanes
           do a = max(first, b - mod(b, int(column_block, int64))), last, column_block
-            call add_product(rows, weighted(:, :, (a - first) / column_block), z(b + 1:), starts, &
-                             int(padded, int64), gram(a + 1, b + 1))
+            call add_product(rows, weighted(:, :, (a - first) / column_block), &
+                             int(column_block, int64), z(b + 1:), starts, int(padded, int64), &
+                             gram(a + 1, b + 1))
           end do
         end do
       end do

@@ -1,10 +1,11 @@
 module athena_py__linear_pass
   !! One pass over a design: the linear predictor, its loss, and all the sums that a step needs.
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use athena_py__design, only: design_type, load_column, load_tile, make_tile, row_block, &
+  use athena_py__design, only: design_type, lanes, load_column, load_tile, make_tile, row_block, &
     tile_type, view_type
   use athena_py__formula, only: formula_type
   use athena_py__matrix_product, only: mirror
+  use athena_py__output_products, only: add_outputs, by_blocks, multiply_outputs
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, is_wide, &
     max_height, multiply
   use athena_py__tiling, only: entry_cost, group_count, min_group_work, rows_in, tile_height
@@ -14,7 +15,8 @@ module athena_py__linear_pass
   public :: pass_type, linear_pass
 
   ! What a pass sums besides the value and gradient. The Hessian and the outer products of the rows'
-  ! gradients are square. `diagonal` is two vectors: the Hessian's diagonal and its intercept row.
+  ! gradients are square. `diagonal` is two vectors: the Hessian's diagonal and its intercept row,
+  ! as means over the outputs.
   integer, parameter, public :: no_matrix = 0, hessian = 1, outer = 2, outer_of_counts = 3
   integer, parameter, public :: diagonal = 4
   ! With `times`, the gradient gives way to the Hessian times the coefficients. The table holds the
@@ -103,17 +105,20 @@ contains
     type(sums_type) :: sums
     real(real64), allocatable :: scratch(:, :, :)
     integer(int64) :: done, slots, slot, i
-    integer :: height
+    integer :: height, spare
+    logical :: may_borrow
 
+    may_borrow = any(pass%matrix == [no_matrix, times]) .and. .not. by_blocks(design, pass%outputs)
     height = tile_height(design, pass%outputs, is_square(pass))
     call make_tile(design, height, tile)
     associate (padded => design%padded, outputs => pass%outputs)
       allocate(scratch(height, outputs, merge(10, 5, outputs > 1)))
-      allocate(sums%gradient(padded, outputs + merge(1, 0, pass%drift)))
+      spare = merge(modulo(-outputs, lanes), merge(1, 0, pass%drift), by_blocks(design, outputs))
+      allocate(sums%gradient(padded, outputs + spare))
       if (is_square(pass)) then
         allocate(sums%matrix(padded, padded, outputs * (outputs + 1) / 2))
       else
-        allocate(sums%matrix(padded, outputs, merge(2, 0, pass%matrix == diagonal)))
+        allocate(sums%matrix(padded, 1, merge(2, 0, pass%matrix == diagonal)))
       end if
     end associate
     if (groups == 1) then
@@ -152,7 +157,7 @@ contains
       sums%matrix = 0
       do first = start, finish - 1, height
         call load_tile(design, first, int(min(int(height, int64), finish - first)), &
-                       pass%matrix == no_matrix .or. pass%matrix == times, tile)
+                       may_borrow, tile)
         call sum_tile(design, pass, tile, first, coef, scratch, sums, per_row)
       end do
     end subroutine sum_rows
@@ -203,15 +208,20 @@ contains
         curvature(:m, 1) = (1 - pass%blend) * curvature(:m, 1) + pass%blend * abs(factors(:m))
       end if
       if (pass%outputs > 1 .and. pass%matrix == hessian) masses(:m) = sum(targets(:m, :), dim=2)
+      if (pass%matrix == diagonal) then
+        factors(:m) = weights(:m) * sum(curvature(:m, :), dim=2) / pass%outputs
+        call add_squares(design, tile, factors, sums%matrix(:, 1, 1))
+        call add_rows(design, tile, factors, sums%matrix(:, 1, 2))
+      end if
+      if (by_blocks(design, pass%outputs)) then
+        call add_outputs(design%padded, m, pass%outputs, tile%z, weights, slope, sums%gradient)
+      end if
       pair = 0
       do k = 1, pass%outputs
         call add_scalars(m, weights, value(:, k), slope(:, k), curvature(:, k), sums%scalars)
-        factors(:m) = weights(:m) * slope(:m, k)
-        call add_rows(design, tile, factors, sums%gradient(:, k))
-        if (pass%matrix == diagonal) then
-          factors(:m) = weights(:m) * curvature(:m, k)
-          call add_squares(design, tile, factors, sums%matrix(:, k, 1))
-          call add_rows(design, tile, factors, sums%matrix(:, k, 2))
+        if (.not. by_blocks(design, pass%outputs)) then
+          factors(:m) = weights(:m) * slope(:m, k)
+          call add_rows(design, tile, factors, sums%gradient(:, k))
         end if
         do l = 1, merge(k, 0, is_square(pass))
           if (pass%matrix /= hessian) then
@@ -243,10 +253,16 @@ contains
     integer :: m, k, plane
 
     m = tile%rows
-    do k = pass%outputs, 1, -1
-      if (pass%targets%bytes == 0 .and. pass%matrix /= times) exit
-      call multiply(design, tile, coef(:, k), scratch(:, k, 1))
-      if (pass%targets%bytes == 0) cycle
+    if (pass%targets%bytes /= 0 .or. pass%matrix == times) then
+      if (by_blocks(design, pass%outputs)) then
+        call multiply_outputs(design%padded, m, pass%outputs, tile%z, coef, scratch(:, :, 1))
+      else
+        do k = 1, pass%outputs
+          call multiply(design, tile, coef(:, k), scratch(:, k, 1))
+        end do
+      end if
+    end if
+    do k = 1, merge(0, pass%outputs, pass%targets%bytes == 0)
       call load_column(pass%targets, first, merge(0, k - 1, pass%labelled), scratch(:m, k, 2))
       if (pass%labelled) scratch(:m, k, 2) = merge(1, 0, scratch(:m, k, 2) == k - 1)
     end do
@@ -354,7 +370,7 @@ contains
 
     at = 0
     call append(sums%scalars)
-    do k = 1, size(sums%gradient, 2)
+    do k = 1, pass%outputs + merge(1, 0, pass%drift)
       call append(sums%gradient(:width, k))
     end do
     if (is_square(pass)) then
@@ -370,9 +386,7 @@ contains
       end do
     else
       do l = 1, size(sums%matrix, 3)
-        do k = 1, pass%outputs
-          call append(sums%matrix(:width, k, l))
-        end do
+        call append(sums%matrix(:width, 1, l))
       end do
     end if
 

@@ -62,7 +62,8 @@ contains
               block = 0
               do k = 1, strip, lanes
                 call add_product(last - first + 1, band_room(:, :, (i - top) / strip + 1), &
-                                 strips_room(k:, s), starts, int(strip, int64), block(1, k))
+                                 int(strip, int64), strips_room(k:, s), starts, int(strip, int64), &
+                                 block(1, k))
               end do
               call add_block(block, total(i:, j:))
             end do

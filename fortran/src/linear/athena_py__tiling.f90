@@ -3,6 +3,7 @@ module athena_py__tiling
   use, intrinsic :: iso_fortran_env, only: int64
   use athena_py__design, only: design_type, row_block
   use athena_py__gram, only: gram_height
+  use athena_py__output_products, only: by_blocks
   use athena_py__row_algebra, only: is_wide, max_height
   use athena_py__vectors, only: vector_bits
   implicit none (type, external)
@@ -58,6 +59,8 @@ contains
       if (square) then
         tile_height = min(tile_height, &
                           gram_height / merge(2, 1, design%padded > 16 .and. .not. is_wide(design)))
+      else if (by_blocks(design, outputs)) then
+        tile_height = min(tile_height, max(16, max(tile_entries, 2**15) / design%padded))
       else if (design%parts(1)%column_step > 1) then
         ! Each column is a run of its own, and its length matters more than the cache does.
         tile_height = min(tile_height, max(64, 2**19 / design%padded))

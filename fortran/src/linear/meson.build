@@ -8,6 +8,7 @@ sources += files(
   'athena_py__lasso.f90',
   'athena_py__linear_pass.f90',
   'athena_py__matrix_product.f90',
+  'athena_py__output_products.f90',
   'athena_py__predict.f90',
   'athena_py__sparse_columns.f90',
   'athena_py__step_algebra.f90',
