@@ -3,6 +3,7 @@
 import numpy as np
 
 from athena_py._arrays import Array
+from athena_py.fitting._columns import descend_columns, suits_columns
 from athena_py.fitting._descent import Descent
 from athena_py.fitting._model import MAX_NEWTON, Model
 from athena_py.fitting._problem import Problem
@@ -26,6 +27,17 @@ class WorkingSet(Descent):
         blend: float = 0.0,
         drift: bool = False,
     ) -> Array:
+        # An estimate of the scale, which asks for the drift, needs more digits than columns give.
+        if suits_columns(self.problem) and not drift:
+            found = self._grow(coef, scale, tolerance, blend, by_columns=True)
+            if not self.failure:
+                return found
+        return self._grow(coef, scale, tolerance, blend, by_columns=False)
+
+    def _grow(
+        self, coef: Array, scale: float, tolerance: float, blend: float, by_columns: bool
+    ) -> Array:
+        """Coordinate descent `by_columns` takes a set of any size, but may fail on hard ones."""
         problem, model = self.problem, self.problem.model
         assert problem.lasso is not None
         features, shape = model.design.features, (model.outputs, model.design.width)
@@ -43,19 +55,26 @@ class WorkingSet(Descent):
             if solved is not None and not wanting and solved <= tolerance:
                 return coef
             count = int(active.sum())
-            size = min(features, count + min(max(_FIRST_SIZE, count), 2 * wanting + 16))
-            if size * model.outputs > MAX_NEWTON:
+            growth = max(_FIRST_SIZE, count) * (4 if by_columns else 1)
+            size = min(features, count + min(growth, 2 * wanting + 16))
+            if size * model.outputs > MAX_NEWTON and not by_columns:
                 break  # L-BFGS then works on all features
             scores[active] = np.inf
             solved = max(tolerance, 1e-2) if wanting > count / 20 else tolerance
             chosen = np.sort(np.argpartition(-scores, size - 1)[:size])
-            coef = self._run_on(chosen, coef.reshape(shape), scale, solved, blend)
+            coef = self._run_on(chosen, coef.reshape(shape), scale, solved, blend, by_columns)
             if self.failure:
                 return coef
         return super().run(coef, scale, tolerance, blend)
 
     def _run_on(
-        self, features: Array, coef: Array, scale: float, tolerance: float, blend: float
+        self,
+        features: Array,
+        coef: Array,
+        scale: float,
+        tolerance: float,
+        blend: float,
+        by_columns: bool,
     ) -> Array:
         problem, design = self.problem, self.problem.model.design
         assert problem.lasso is not None
@@ -72,12 +91,20 @@ class WorkingSet(Descent):
             self.report(embed(part), value, scale)
 
         narrow, found = Problem(model, ridge, problem.lasso[kept]), coef[:, kept].ravel()
-        if light := self._light and (steps := _affordable_steps(model)) >= _FEWEST_STEPS:
+        inner, steps = None, _affordable_steps(model) * (self._light and not by_columns)
+        if by_columns := by_columns and len(features) > 2 * _FIRST_SIZE:
+            final = tolerance <= self.tolerance
+            best = descend_columns(narrow, found, final, report)
+            if best is None or not final:
+                self.failure = "coordinate descent is too slow" if best is None else None
+                return embed(found if best is None else best)
+            found, steps = best, _FEWEST_STEPS  # L-BFGS has only to confirm it
+        if steps >= _FEWEST_STEPS:
             inner = Descent(narrow, self.gram[:, kept], False, self.curvature, report)
             inner.most_steps = steps
             found = inner.run(found, scale, tolerance, blend)
-            self._light = light = not inner.failure
-        if not light:
+            self._light = by_columns or not inner.failure
+        if inner is None or not self._light:
             inner = Descent(narrow, np.diag(self.gram[0, kept]), True, self.curvature, report)
             found = inner.run(found, scale, tolerance, blend)
         self.failure, self.last_step = inner.failure, inner.last_step

@@ -309,3 +309,20 @@ subroutine sparse_columns(layout, layout_size, places, starts, entries, columns,
   design%plain = .true.  ! The copy holds the values as they were given
   call copy_columns(design, places, starts, columns, values)
 end subroutine sparse_columns
+
+subroutine column_descent(n, starts, rows, values, height, curvatures, width, gradient, ridge, l1, &
+                          tolerance, coef, sweeps)
+  use, intrinsic :: iso_fortran_env, only: int32, int64, real64
+  use athena_py__column_descent, only: descend_columns
+  implicit none (type, external)
+  integer, intent(in) :: n, height, width
+  integer(int64), intent(in) :: starts(n)
+  integer(int32), intent(in) :: rows(starts(n))
+  real(real64), intent(inout) :: values(starts(n)), coef(width)
+  real(real64), intent(in) :: curvatures(height), tolerance
+  real(real64), intent(in), dimension(width) :: gradient, ridge, l1
+  integer, intent(inout) :: sweeps
+
+  call descend_columns(starts, rows, values, curvatures, gradient, ridge, l1, tolerance, coef, &
+                       sweeps)
+end subroutine column_descent

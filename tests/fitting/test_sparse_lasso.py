@@ -49,3 +49,22 @@ def test_raw_powers_beside_sparse_columns(name, seed):
     fit = fit_linear(scipy.sparse.csr_array(X), y, name, l1=1e-7)
     assert fit.converged
     assert_allclose(fit.objective, fit_linear(X, y, name, l1=1e-7).objective, rtol=1e-6)
+
+
+@given(
+    seed=st.integers(0, 999),
+    name=st.sampled_from(["mse", "bce", "poisson"]),
+    l2=st.sampled_from([0, 1e-3]),
+    intercept=st.booleans(),
+)
+def test_hundreds_of_words_give_the_fit_of_the_dense_matrix(seed, name, l2, intercept):
+    rng = np.random.default_rng(seed)
+    X = rng.poisson(2 / np.arange(3, 603) ** 0.7, (400, 600)) * 1.0
+    X[:, 0] += 1e4 * intercept
+    y, weights = rng.poisson(2, 400) % (2 if name == "bce" else 9), rng.integers(0, 3, 400)
+    ignored = scipy.sparse.csr_array(np.where((weights[:, None] == 0) & (X > 0), np.nan, X))
+    options = {"l1": 2e-3, "l2": l2, "intercept": intercept, "sample_weight": weights}
+    sparse, dense = (fit_linear(given, y, name, **options) for given in (ignored, X))
+    assert sparse.converged
+    assert_allclose(sparse.objective, dense.objective, rtol=1e-9)
+    assert_allclose(sparse.predict(X[weights > 0]), dense.predict(X[weights > 0]), atol=1e-3)

@@ -1,6 +1,7 @@
 sources += files(
   'athena_py__block_product.f90',
   'athena_py__cholesky.f90',
+  'athena_py__column_descent.f90',
   'athena_py__dual_ascent.f90',
   'athena_py__gauss_newton.f90',
   'athena_py__gram.f90',
