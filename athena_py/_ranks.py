@@ -14,6 +14,8 @@ from athena_py import _median
 from athena_py._arrays import Array
 from athena_py._extras import needs_extra
 
+_ALONE = nullcontext()
+
 
 class Ranks:
     """The ranks of an mpi4py communicator, or this process alone if `comm` is None.
@@ -126,7 +128,7 @@ class Ranks:
 
         The block may nest, and may hold calls of these methods, but none on `comm` itself.
         """
-        return nullcontext() if self.size == 1 else self._together()
+        return _ALONE if self.size == 1 else self._together()
 
     @contextmanager
     def _together(self) -> Iterator[None]:

@@ -39,8 +39,6 @@ def descend_columns(problem: Problem, coef: Array, final: bool, report: Report) 
         curvatures, aim = np.full(design.rows, 2.0), tolerance / 3
         if not problem.quadratic:
             _, slopes, found = model.tabulate(point.coef)
-            assert slopes is not None
-            assert found is not None
             # A row far on the wrong side has a slope but no curvature, which would hurl the step.
             curvatures = np.maximum(found, 0.2 * min(worst, 1) * np.abs(slopes))
             aim = max(aim, min(0.1, worst) * worst)

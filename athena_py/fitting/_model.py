@@ -27,7 +27,8 @@ _LABELS = (
     lambda y: (y >= 0) & (y < MAX_CLASSES) & (y == np.floor(y)),
 )
 
-type Table = tuple[Array | None, Array | None, Array | None]
+type Table = tuple[Array, Array, Array]
+_NO_TABLE = ABSENT, ABSENT, ABSENT
 
 
 class Sums(NamedTuple):
@@ -62,11 +63,11 @@ class Model:
         self._check_targets()
         if self.design.width == 0:
             raise ValueError("X has no columns and there is no intercept, so nothing to fit")
-        self._views = self._describe((None, None, None))
+        self._views = self._describe()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._views = self._describe((None, None, None))
+        self._views = self._describe()
 
     def replace(self, **changes: Any) -> Model:
         """The same rows with another `design` or `loss`, say."""
@@ -77,7 +78,7 @@ class Model:
     def against(self, y: Array, loss: PointwiseLoss) -> Model:
         """The same design and weights, with a residual loss against another vector."""
         model = self.replace(y=y, loss=loss, outputs=1, labelled=False, residual=True, shift=0.0)
-        model._views = model._describe((None, None, None))
+        model._views = model._describe()
         return model
 
     def thinned(self, spacing: int) -> Model | None:
@@ -88,7 +89,7 @@ class Model:
         if weights is not None and not self.ranks.sum(float(weights.max(initial=0))) > 1e-290:
             return None
         model._check_weights()
-        model._views = model._describe((None, None, None))
+        model._views = model._describe()
         return model
 
     def sample_rows(self, count: int) -> Array:
@@ -112,27 +113,20 @@ class Model:
         per_row: Array = ABSENT,
     ) -> Sums:
         """One pass at these coefficients: a contiguous float64 vector, each output in turn."""
-        handle, views = self.loss._handle, self._views
-        if handle is None:
-            table = self.tabulate(coef, scale)
-            views = self._describe(table)
-        return self._pass(
-            handle or 0, views, coef, matrix, scale, blend, drift, row_output, per_row
-        )
+        handle = self.loss._handle or 0
+        table = _NO_TABLE if handle else self.tabulate(coef, scale)
+        return self._pass(handle, table, coef, matrix, scale, blend, drift, row_output, per_row)
 
     def weighted_sums(
         self,
-        slope: Array | None,
-        curvature: Array | None = None,
+        slope: Array,
+        curvature: Array = ABSENT,
         matrix: int = NO_MATRIX,
         vector: Array | None = None,
     ) -> Sums:
         """The pass for a loss with this slope and curvature in each row. TIMES takes `vector`."""
-        views = self._views.copy()
-        views[0], views[3], views[4] = 0, view(slope), view(curvature)
-        model = self.replace(residual=False) if self.residual else self
         coef = np.zeros(self.outputs * self.design.width) if vector is None else vector
-        return model._pass(0, views, coef, matrix, 1.0, 0.0, False, 0, ABSENT)
+        return self._pass(0, (ABSENT, slope, curvature), coef, matrix, 1.0, 0.0, False, 0, ABSENT)
 
     def predict(self, coef: Array) -> Array:
         return self.design.predict(coef.reshape(self.outputs, -1) if self.outputs > 1 else coef)
@@ -174,7 +168,7 @@ class Model:
         """Each row's value, slope and curvature, through the loss's `evaluate`."""
         predicted, expected = self.predict(coef), self.targets()
         if not len(predicted):
-            return None, None, None
+            return _NO_TABLE
         with np.errstate(all="ignore"):
             if self.weights is not None:
                 predicted[self.weights == 0] = 0
@@ -208,13 +202,13 @@ class Model:
                 place = f"row {row}, column {column}"
                 raise ValueError(f"X[{row}, {feature}] is {value}, but must be finite ({place})")
 
-    def _describe(self, table: Table) -> Array:
-        return np.array([view(array) for array in (self.y, self.weights, *table)], np.int64)
+    def _describe(self) -> Array:
+        return np.array([view(self.y), view(self.weights)], np.int64)
 
     def _pass(
         self,
         handle: int,
-        views: Array,
+        table: Table,
         coef: Array,
         matrix: int,
         scale: float,
@@ -230,14 +224,15 @@ class Model:
         total_size = vectors + order * (size if square else 2 * (matrix == DIAGONAL))
         totals = None
         for start, piece in self.design.pieces():
-            own = views
+            views, by_row = self._views, [per_row, *table]
             if start:
-                own = views.copy()
-                own[:, 0] += start * own[:, 2] * own[:, 4]
+                views = views.copy()
+                views[:, 0] += start * views[:, 2] * views[:, 4]
+                by_row = [array[start:] for array in by_row]
             part = kernels.linear_sums(
-                piece.layout, handle, own, self.outputs, self.labelled, self.residual, self.shift,
-                self.weight_factor, coef, scale, blend, matrix, drift, row_output,
-                per_row[start:] if start else per_row, total_size,
+                piece.layout, handle, views, self.outputs, self.labelled, self.residual,
+                self.shift, self.weight_factor, coef, scale, blend, matrix, drift, row_output,
+                *by_row, total_size,
             )  # fmt: skip
             totals = part if totals is None else totals + part
         totals = self.ranks.sum(np.zeros(total_size) if totals is None else totals)

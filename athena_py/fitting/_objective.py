@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from athena_py._arrays import Array, as_real
+from athena_py._arrays import ABSENT, FLOAT64, Array, as_real
 from athena_py._ranks import Ranks
 from athena_py.fitting._model import HESSIAN, MAX_HESSIAN, TIMES, Model
-from athena_py.losses import PointwiseLoss
+from athena_py.losses import MSELoss, PointwiseLoss
 from athena_py.losses._base import non_negative
 
 
@@ -21,6 +21,9 @@ class LinearObjective:
     With `comm`, an mpi4py communicator, each rank passes its own rows, and all ranks must make the
     same calls. Each gets the same result, for all the rows.
     """
+
+    #: What the rows' curvatures were last found for, and those.
+    _curvature: tuple[Any, Array] = None, ABSENT
 
     def __init__(
         self,
@@ -43,10 +46,12 @@ class LinearObjective:
             self.size: int = model.outputs * model.design.width
             penalised = np.arange(model.design.width) < model.design.features
             self._ridge = np.tile(l2 * penalised, model.outputs) if l2 else None
-            self._curvature: tuple[Any, Array] = None, np.empty(0)
-            ones = np.broadcast_to(1.0, (model.design.rows, model.outputs))
-            if not np.isfinite(model.weighted_sums(ones).gradient).all():
+            ones = model.against(np.broadcast_to(1.0, model.design.rows), MSELoss())
+            if not np.isfinite(ones.sums(np.zeros(model.design.width)).gradient).all():
                 model.refuse_not_finite()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_curvature"}
 
     @property
     def loss(self) -> PointwiseLoss:
@@ -70,8 +75,9 @@ class LinearObjective:
         with self._model.ranks.together():
             coef = self._vector(params, "params")
             sums = self._model.sums(coef)
-        total = self._total
-        value, gradient = total * sums.value, total * sums.gradient
+        value, gradient = sums.value, sums.gradient
+        if (total := self._total) != 1:
+            value, gradient = total * value, total * gradient
         if self._ridge is not None:
             pull = self._ridge * coef
             value, gradient = value + 0.5 * float((pull * coef).sum()), gradient + pull
@@ -96,7 +102,8 @@ class LinearObjective:
         with model.ranks.together():
             direction = self._vector(vector, "vector")
             curvature = self._curvature_at(self._vector(params, "params"))
-            product = self._total * model.weighted_sums(None, curvature, TIMES, direction).gradient
+            product = model.weighted_sums(ABSENT, curvature, TIMES, direction).gradient
+        product = product if (total := self._total) == 1 else total * product
         return product if self._ridge is None else product + self._ridge * direction
 
     @property
@@ -106,17 +113,17 @@ class LinearObjective:
     def _curvature_at(self, coef: Array) -> Array:
         """Each row's curvature, or its classes' probabilities. Solvers ask often at one point."""
         model, (key, curvature) = self._model, self._curvature
-        if key != (wanted := (coef.tobytes(), repr(model.loss))):
-            _, slope, found = model.tabulate(coef)
-            if slope is None or found is None:
-                curvature = model.predict(coef)
-            else:
-                curvature = slope + model.targets() if model.outputs > 1 else found
+        # A change of parameters makes a new handle, at another address while this one is kept.
+        if key != (wanted := (coef.tobytes(), model.loss._handle or repr(model.loss))):
+            _, slope, curvature = model.tabulate(coef)
+            if model.outputs > 1 and slope.size:
+                curvature = slope + model.targets()
             self._curvature = wanted, curvature
         return curvature
 
     def _vector(self, values: Any, name: str) -> Array:
-        array = as_real(values, name)
+        plain = type(values) is np.ndarray and values.dtype is FLOAT64 and values.flags.carray
+        array: Array = values if plain else as_real(values, name)
         if array.shape != (self.size,):
             intercept = ", then the intercept" if self._model.design.intercept else ""
             classes = ", for each class" if self._model.outputs > 1 else ""
@@ -124,4 +131,4 @@ class LinearObjective:
                 f"{name} has shape {array.shape}, but must have shape ({self.size},): "
                 f"the slopes{intercept}{classes}"
             )
-        return np.array(array, np.float64)
+        return array if plain else array.astype(FLOAT64)

@@ -171,8 +171,8 @@ class Route:
         sums = model.sums(coef, matrix, scale, row_output=SLOPE_RATIOS * robust, per_row=weights)
         meat: Array | float
         if wanted and isinstance(solver, Interior):
-            bread = model.weighted_sums(None, solver.densities(coef, scale), HESSIAN).matrix
-            outer = model.weighted_sums(solver.slope_sizes(coef, scale), None, kind).matrix
+            bread = model.weighted_sums(ABSENT, solver.densities(coef, scale), HESSIAN).matrix
+            outer = model.weighted_sums(solver.slope_sizes(coef, scale), ABSENT, kind).matrix
             meat = _inference.gradient_covariance(model, outer)
             errors = _inference.standard_errors(
                 basis, self.problem, coef, self.problem.penalised(bread), meat

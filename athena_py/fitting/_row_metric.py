@@ -67,8 +67,6 @@ class RowMetric:
         each row's weighted curvature."""
         model, used = self._model, self._used
         _, slope, curvature = model.tabulate(coef, scale)
-        assert slope is not None
-        assert curvature is not None
         if model.outputs == 1:
             return np.reshape(np.sqrt(self._shares * curvature[used, None]), (1, -1, 1))
         masses = (slope + model.targets())[used, :, None]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from athena_py._arrays import Array
+from athena_py._arrays import ABSENT, Array
 from athena_py._native import kernels
 from athena_py.fitting._basis import Basis
 from athena_py.fitting._descent import SLOPES, TOLERANCE_WITHOUT_HESSIAN
@@ -140,7 +140,7 @@ class RowSquares:
         if not (len(heavy) or design.intercept):
             return lambda right: right / diagonal
         narrow = model.replace(design=design.subset(heavy))
-        matrix = narrow.weighted_sums(None, self._per_row(1 / diagonal), HESSIAN).matrix
+        matrix = narrow.weighted_sums(ABSENT, self._per_row(1 / diagonal), HESSIAN).matrix
         matrix.flat[: len(heavy) * len(matrix) : len(matrix) + 1] += self._ridge[heavy]
         if not (factor := cholesky(matrix, 1e-9, overwrite=True)):
             return None

@@ -32,7 +32,8 @@ end module bind_design
 
 subroutine linear_sums(layout, layout_size, handle, views, outputs, labelled, residual, shift, &
                        weight_factor, coef, scale, blend, matrix, drift, row_output, per_row, &
-                       rows, total_size, totals)
+                       rows, values, slopes, curvatures, given, total_size, totals)
+  use, intrinsic :: iso_c_binding, only: c_loc
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type, view_type
   use athena_py__linear_pass, only: linear_pass, pass_type
@@ -41,7 +42,10 @@ subroutine linear_sums(layout, layout_size, handle, views, outputs, labelled, re
   implicit none (type, external)
   integer(int64), intent(in) :: layout_size, handle, rows, total_size
   integer(int64), intent(in), target :: layout(layout_size)
-  type(view_type), intent(in) :: views(5)  !! Targets, weights, and the table's three
+  type(view_type), intent(in) :: views(2)  !! Targets and weights
+  ! allow(assumed-size)
+  real(real64), intent(in), target :: values(*), slopes(*), curvatures(*)  !! By rows
+  integer, intent(in) :: given  !! A bit for each of those three
   integer, intent(in) :: outputs, labelled, residual, matrix, drift, row_output
   real(real64), intent(in) :: shift, weight_factor, scale, blend
   real(real64), intent(in) :: coef(layout(1) + layout(2), outputs)
@@ -49,14 +53,33 @@ subroutine linear_sums(layout, layout_size, handle, views, outputs, labelled, re
   real(real64), intent(out) :: totals(total_size)
   type(design_type) :: design
   type(pass_type) :: pass
+  type(view_type) :: table(3)
 
   call read_design(layout, design)
-  pass = pass_type(table=views(3:), targets=views(1), weights=views(2), outputs=outputs, &
+  table = [tabled(values, 0), tabled(slopes, 1), tabled(curvatures, 2)]
+  pass = pass_type(table=table, targets=views(1), weights=views(2), outputs=outputs, &
                    labelled=labelled /= 0, residual=residual /= 0, shift=shift, scale=scale, &
                    weight_factor=weight_factor, blend=blend, matrix=matrix, &
                    row_output=row_output, drift=drift /= 0)
   if (handle /= 0) pass%loss => loss_at(handle)
+  if (handle == 0 .and. .not. btest(given, 0)) then  ! There is no loss, only sums of rows
+    pass%targets%bytes = 0
+    pass%residual = .false.
+  end if
   call linear_pass(design, pass, coef, totals, per_row)
+
+contains
+
+  type(view_type) function tabled(numbers, bit)
+    ! allow(assumed-size)
+    real(real64), intent(in), target :: numbers(*)
+    integer, intent(in) :: bit
+
+    tabled = view_type(0, 0, 0, 0, 0)
+    if (.not. btest(given, bit)) return
+    tabled = view_type(transfer(c_loc(numbers), rows), design%rows, outputs, 1, 8)
+  end function tabled
+
 end subroutine linear_sums
 
 subroutine linear_predict(layout, layout_size, outputs, coef, total_size, predictor)

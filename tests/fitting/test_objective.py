@@ -6,6 +6,7 @@ import scipy.optimize
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_limits
 
 from athena_py import BCELoss, CCELoss, HuberLoss, LinearObjective, PointwiseLoss, PseudoHuberLoss
@@ -191,3 +192,14 @@ def test_bad_input_is_named():
     X[4, 1] = np.inf
     with pytest.raises(ValueError, match=r"X\[4, 1\] is inf"):
         LinearObjective(X, y, "mse")
+
+
+def test_hessp_follows_the_loss_and_survives_pickling():
+    rng = np.random.default_rng(0)
+    objective = LinearObjective(rng.normal(size=(99, 3)), rng.normal(size=99), "huber")
+    params, vector = rng.normal(size=(2, 4))
+    for gamma in 0.5, 1, 2, 0.5:
+        objective.loss.gamma = gamma
+        assert_allclose(objective.hessp(params, vector), objective.hess(params) @ vector)
+    copy = pickle.loads(pickle.dumps(objective))
+    assert_allclose(copy.hessp(params, vector), objective.hess(params) @ vector)

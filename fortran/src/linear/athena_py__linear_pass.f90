@@ -8,7 +8,8 @@ module athena_py__linear_pass
   use athena_py__output_products, only: add_outputs, by_blocks, multiply_outputs
   use athena_py__row_algebra, only: add_gram, add_rows, add_squares, clear_row, is_wide, &
     max_height, multiply
-  use athena_py__tiling, only: entry_cost, group_count, min_group_work, rows_in, tile_height
+  use athena_py__tiling, only: entry_cost, group_count, min_group_work, next_rows, rows_in, &
+    tile_height
   !$ use omp_lib, only: omp_get_max_threads
   implicit none (type, external)
   private
@@ -155,10 +156,11 @@ contains
       sums%scalars = 0
       sums%gradient = 0
       sums%matrix = 0
-      do first = start, finish - 1, height
-        call load_tile(design, first, int(min(int(height, int64), finish - first)), &
-                       may_borrow, tile)
+      first = start
+      do while (first < finish)
+        call load_tile(design, first, next_rows(height, finish - first), may_borrow, tile)
         call sum_tile(design, pass, tile, first, coef, scratch, sums, per_row)
+        first = first + tile%rows
       end do
     end subroutine sum_rows
 

@@ -3,7 +3,8 @@ module athena_py__predict
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use athena_py__design, only: design_type, load_tile, make_tile, tile_type
   use athena_py__row_algebra, only: max_height, multiply
-  use athena_py__tiling, only: entry_cost, group_count, min_group_work, rows_in, tile_height
+  use athena_py__tiling, only: entry_cost, group_count, min_group_work, next_rows, rows_in, &
+    tile_height
   implicit none (type, external)
   private
   public :: predict
@@ -42,13 +43,15 @@ contains
 
       height = tile_height(design, 1, .false.)
       call make_tile(design, height, tile)
-      do first = start, finish - 1, height
-        m = int(min(int(height, int64), finish - first))
+      first = start
+      do while (first < finish)
+        m = next_rows(height, finish - first)
         call load_tile(design, first, m, .true., tile)
         do k = 1, size(padded_coef, 2)
           call multiply(design, tile, padded_coef(:, k), column)
           predictor(k, first + 1:first + m) = column(:m)
         end do
+        first = first + m
       end do
     end subroutine predict_rows
 

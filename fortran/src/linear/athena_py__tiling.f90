@@ -8,7 +8,7 @@ module athena_py__tiling
   use athena_py__vectors, only: vector_bits
   implicit none (type, external)
   private
-  public :: entry_cost, group_count, rows_in, tile_height
+  public :: entry_cost, group_count, rows_in, next_rows, tile_height
 
   integer(int64), parameter, public :: min_group_work = 2**17
   integer(int64), parameter :: max_groups = 128
@@ -44,6 +44,15 @@ contains
     if (first_groups == groups) return
     rows_in = first_groups * (design%rows / row_block) / groups * row_block
   end function rows_in
+
+  pure integer function next_rows(height, left)
+    !! A tile that is not whole blocks must be copied, so the odd rows get one of their own.
+    integer, intent(in) :: height
+    integer(int64), intent(in) :: left
+
+    next_rows = int(min(int(height, int64), left))
+    if (next_rows > 16 * row_block) next_rows = next_rows - mod(next_rows, row_block)
+  end function next_rows
 
   pure integer function tile_height(design, outputs, square)
     !! Enough rows that memory is read in long runs, and few enough to stay in the level 2 cache.
