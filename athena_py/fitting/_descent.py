@@ -128,7 +128,7 @@ class Descent:
             if small and final and not (fresh or self.dense):
                 # A fresh metric must agree, and forgets all that was learnt; so ask this one first.
                 bare = self._bare_decrement(point)
-                small = bare * size**2 <= decrement * tolerance**2 or bare <= rounding**2
+                small = bare <= rounding**2 or bare * size * size <= decrement * tolerance**2
             if small and final and decrement > rounding**2:
                 small = not self._in_doubt(point, size <= TOLERANCE)
             small = small or (

@@ -13,6 +13,7 @@ from athena_py._warnings import ConvergenceWarning, RankWarning
 from athena_py.fitting._model import Model
 from athena_py.fitting._occupied import Occupied
 from athena_py.fitting._result import LinearFit
+from athena_py.fitting._rotation import quick_rotation
 from athena_py.fitting._route import Route
 from athena_py.fitting._scipy import METHODS
 from athena_py.losses import PointwiseLoss, TukeyLoss
@@ -66,7 +67,9 @@ def fit_linear(
         model = Model(X, y, loss, sample_weight, intercept, ranks)
         _check_scale(scale, model)
         ranks.agree(l2=l2, l1=l1, scale=scale, solver=method, start=start, callback=bool(callback))
-        route = Route(Occupied(model), l2, l1, scale, method, callback)
+        ridge_alone = l2 and not (l1 or scale) and start is None and method == "auto"
+        rotation = quick_rotation(model) if ridge_alone else None
+        route = Route(Occupied(model), l2, l1, scale, method, callback, (), rotation)
         route.solve(start)
         while successor := route.successor():
             route = successor

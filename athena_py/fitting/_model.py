@@ -145,9 +145,11 @@ class Model:
         return np.arange(self.design.rows) if self.weights is None else np.flatnonzero(self.weights)
 
     def shares(self, rows: Array | slice) -> Array | float:
-        """These rows' parts of the total weight."""
-        weights = 1.0 if self.weights is None else self.weights[rows].astype(np.float64)
-        shares: Array | float = self.weight_factor * weights
+        """These rows' parts of the total weight. Any but zero is large enough to divide by."""
+        if self.weights is None:
+            return self.weight_factor
+        weights = self.weights[rows].astype(np.float64)
+        shares: Array = np.maximum(self.weight_factor * weights, 1e-200 * (weights > 0))
         return shares
 
     def entries(self) -> int:

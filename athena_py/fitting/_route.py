@@ -19,7 +19,7 @@ from athena_py.fitting._metric import Cholesky, lasso_step
 from athena_py.fitting._model import DIAGONAL, HESSIAN, MAX_HESSIAN, MAX_NEWTON, SLOPE_RATIOS, Model
 from athena_py.fitting._occupied import Occupied
 from athena_py.fitting._problem import Problem
-from athena_py.fitting._rotation import Rotation, can_rotate, suits_newton
+from athena_py.fitting._rotation import QuickRotation, Rotation, can_rotate, suits_newton
 from athena_py.fitting._row_space import RowSpaceInterior, is_wide
 from athena_py.fitting._row_squares import RowSquares, suits_rows
 from athena_py.fitting._sweeps import suits_sweeps, swept_start
@@ -47,7 +47,7 @@ class Route:
         method: str,
         callback: Callable[[dict[str, Any]], object] | None,
         tried: tuple[type, ...] = (),
-        rotation: Rotation | None = None,
+        rotation: Rotation | QuickRotation | None = None,
     ) -> None:
         self.columns, self._l2, self._l1 = columns, l2, l1
         self._method, self._tried, self.rotation = method, tried, rotation
@@ -95,11 +95,15 @@ class Route:
     def successor(self) -> Route | None:
         """If this route has given way, the next one, solved."""
         model, rotation = self.columns.model, None
-        if self._has_last_resort() and self._fell_short():
+        tried = (*self._tried, type(self.solver))
+        if isinstance(self.rotation, QuickRotation):
+            if not self._fell_short():
+                return None
+            tried = ()
+        elif self._has_last_resort() and self._fell_short():
             rotation = Rotation(model, self.basis.centre) if can_rotate(model) else None
         elif not self.solver.gave_way:
             return None
-        tried = (*self._tried, type(self.solver))
         settings = self._l2, self._l1, self.estimate, self._method, self.callback
         route = Route(self.columns, *settings, tried, rotation)
         route.steps = self.steps

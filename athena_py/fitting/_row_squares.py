@@ -17,11 +17,10 @@ from athena_py.fitting._descent import SLOPES, TOLERANCE_WITHOUT_HESSIAN
 from athena_py.fitting._metric import EPSILON, cholesky
 from athena_py.fitting._model import HESSIAN, Model
 from athena_py.fitting._problem import Report
+from athena_py.fitting._rotation import MOST_DENSE_ROWS
 from athena_py.fitting._row_metric import centred_products
 from athena_py.losses import MSELoss
 
-#: With more dense rows, their products cost more than L-BFGS often does.
-_MOST_DENSE_ROWS = 450
 #: Of the sparse columns, such as common words, that are solved for exactly.
 _MOST_HEAVY = 1_000
 #: It gives way unless what is unmet falls tenfold in so many steps, on average.
@@ -32,7 +31,7 @@ type Solve = Callable[[Array], Array]
 
 def suits_rows(model: Model) -> bool:
     """Whether this solver can take the model, with no standard error lost."""
-    small = model.design.sparse or model.count <= _MOST_DENSE_ROWS
+    small = model.design.sparse or model.count <= MOST_DENSE_ROWS
     wide = model.effective_count < model.design.width
     return type(model.loss) is MSELoss and model.ranks.size == 1 and small and wide
 

@@ -203,3 +203,16 @@ def test_hessp_follows_the_loss_and_survives_pickling():
         assert_allclose(objective.hessp(params, vector), objective.hess(params) @ vector)
     copy = pickle.loads(pickle.dumps(objective))
     assert_allclose(copy.hessp(params, vector), objective.hess(params) @ vector)
+
+
+@given(
+    st.integers(1, 300), st.integers(1, 41), st.integers(2, 19), st.sampled_from(sorted(LAYOUTS))
+)
+def test_any_number_of_classes_matches_numpy(rows, features, classes, layout):
+    X, _, rng = data(rows, features)
+    y, params = rng.dirichlet(np.ones(classes), rows), rng.normal(size=(classes, features + 1))
+    Z, loss = np.c_[X, np.ones(rows)], CCELoss(from_logits=True)
+    value, slope = loss.value_and_gradient(Z @ params.T, y)
+    ours = LinearObjective(LAYOUTS[layout](X), y, loss).value_and_gradient(params.ravel())
+    assert ours[0] == pytest.approx(value, rel=1e-12)
+    assert_allclose(ours[1], (slope.T @ Z).ravel(), atol=1e-12)

@@ -148,3 +148,44 @@ def test_one_class_on_word_counts_is_not_convergence():
     X = scipy.sparse.random_array((30, 900), density=0.2, rng=0)
     with pytest.warns(ConvergenceWarning, match="separable"):
         assert not fit_linear(X, np.ones(30), "bce", l2=0.01).converged
+
+
+@given(
+    seed=st.integers(0, 999),
+    name=st.sampled_from(["huber", "bce", "cce", "poisson"]),
+    layout=st.sampled_from([np.asarray, np.asfortranarray, np.float32]),
+    intercept=st.booleans(),
+)
+def test_few_dense_rows_give_the_fit_of_their_repeats(seed, name, layout, intercept):
+    rng = np.random.default_rng(seed)
+    X = layout(rng.normal(size=(20, 110)) * rng.lognormal(size=110) + 1e3 * intercept)
+    y, weights = (
+        np.arange(20) % (2 if name == "bce" else 3),
+        np.r_[0, 1, 1, 1, rng.integers(0, 4, 16)],
+    )
+    options = {"l2": 0.1, "intercept": intercept}
+    tall = fit_linear(X, y, name, sample_weight=100 * weights, **options)
+    X[0], states = np.nan, []
+    wide = fit_linear(X, y, name, sample_weight=weights, callback=states.append, **options)
+    assert wide.converged
+    assert_allclose(wide.coef, tall.coef, atol=1e-6)
+    assert_allclose(wide.predict(X[1:]), tall.predict(X[1:]), atol=1e-5)
+    assert_allclose(wide.robustness_weights, tall.robustness_weights, atol=1e-5)
+    resumed = fit_linear(X, y, name, sample_weight=weights, start=states[-1], **options)
+    assert resumed.n_iter <= wide.n_iter + 2
+
+
+@pytest.mark.parametrize("name", ["mse", "huber", "bce", "hinge"])
+@pytest.mark.parametrize("shape", [(60, 700), (250, 520)], ids=str)
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_weights_too_small_to_divide_by(name, shape, layout):
+    rng = np.random.default_rng(0)
+    X = layout(rng.normal(size=(shape[0], 9)) @ rng.normal(size=(9, shape[1])) + rng.random(shape))
+    y, rest = np.arange(shape[0]) % 2, np.ones(shape[0] - 3)
+    faint, none = (
+        fit_linear(X, y, name, l2=0.01, sample_weight=np.r_[first, rest])
+        for first in ([5e-324, 1e-310, 1e-250], [0, 0, 0])
+    )
+    assert faint.converged
+    assert_allclose(faint.predict(X), none.predict(X), atol=1e-4)
