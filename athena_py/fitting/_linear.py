@@ -73,6 +73,11 @@ def fit_linear(
         route.solve(start)
         while successor := route.successor():
             route = successor
+        if model.outputs > 1 and intercept and len(absent := model.absent_classes()):
+            route.failure = (
+                f"class {absent[0]} has no row with weight, so its intercept falls for ever; "
+                "number the classes from 0, with no gaps"
+            )
         errors, weights, objective = route.assess()
     coef, errors = route.to_user(route.coef), route.columns.widen(errors, np.nan)
     features, single = model.design.features, model.outputs == 1

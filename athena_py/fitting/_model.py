@@ -147,7 +147,7 @@ class Model:
     def shares(self, rows: Array | slice) -> Array | float:
         """These rows' parts of the total weight. Any but zero is large enough to divide by."""
         if self.weights is None:
-            return self.weight_factor
+            return float(self.weight_factor)
         weights = self.weights[rows].astype(np.float64)
         shares: Array = np.maximum(self.weight_factor * weights, 1e-200 * (weights > 0))
         return shares
@@ -165,6 +165,17 @@ class Model:
         if self.weights is not None:
             y[self.weights == 0] = 1
         return np.asarray(y[:, None] == np.arange(self.outputs), float) if self.labelled else y
+
+    def absent_classes(self) -> Array:
+        """Those that no row with weight has, on any rank."""
+        counts = np.zeros(self.outputs)
+        for start in range(0, len(self.y), BLOCK):
+            y = self.y[start : start + BLOCK]
+            y = y if self.weights is None else y[self.weights[start : start + BLOCK] > 0]
+            counts += (
+                np.bincount(y.astype(np.intp), None, self.outputs) if self.labelled else y.sum(0)
+            )
+        return np.flatnonzero(self.ranks.sum(counts) == 0)
 
     def tabulate(self, coef: Array, scale: float = 1.0) -> Table:
         """Each row's value, slope and curvature, through the loss's `evaluate`."""

@@ -226,3 +226,15 @@ def test_separation_is_named(kind, rows):
     assert np.isfinite(found.coef).all()
     if kind != "one class":
         assert fit_linear(x, y, loss, l2=1e-6).converged
+
+
+@pytest.mark.parametrize("features", [3, 300])
+@pytest.mark.parametrize("form", ["labels", "probabilities", "weights"])
+def test_a_class_with_no_rows_is_named(features, form):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(900, features)), np.arange(900) % 4
+    weights = (y != 1) * 1.0 if form == "weights" else None
+    y = y if form == "weights" else y + (y == 1)
+    y = np.eye(4)[y] if form == "probabilities" else y
+    with pytest.warns(ConvergenceWarning, match="class 1 has no row"):
+        assert not fit_linear(X, y, "cce", l2=0.01, sample_weight=weights).converged
