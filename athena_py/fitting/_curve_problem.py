@@ -1,7 +1,9 @@
 """The model and data of `fit_curve`."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,9 @@ class CurveProblem:
         self.bounded = bounds is not None and any(np.isfinite(side).any() for side in bounds)
         limits: Any = bounds or ([-math.inf] * size, [math.inf] * size)
         self.lower, self.upper = limits
-        self.differences = Differences(self.values, list(self.lower), list(self.upper))
+        # A cycle would keep the data alive until the garbage collector ran.
+        values = partial(CurveProblem.values, weakref.proxy(self))
+        self.differences = Differences(values, list(self.lower), list(self.upper))
 
     def predict(self, params: Iterable[Any]) -> Array:
         """The model's values for all rows, perhaps in its own buffer."""

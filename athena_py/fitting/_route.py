@@ -1,8 +1,9 @@
 """One fit from start to finish: chooses a solver and a start, runs it, and assesses the answer."""
 
 import math
+import weakref
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,8 @@ class Route:
         self._method, self._tried, self.rotation = method, tried, rotation
         model = rotation.model if rotation else columns.model
         self.estimate, self.callback, self.steps, self.scale = estimate, callback, 0, 1.0
+        # A cycle would keep X and all working arrays alive until the garbage collector ran.
+        self._report = partial(Route._record, weakref.proxy(self))
         self.basis = basis = Basis(model, l2, l1)
         self.penalised = bool(l2 or l1)
         kinks = find_kinks(basis.model)
@@ -338,7 +341,7 @@ class Route:
                     scale = 2 * spread / self.width
         return _scale.lower(solver, self.basis, self.residuals, coef, scale, self.width)
 
-    def _report(self, coef: Array, value: float, scale: float) -> None:
+    def _record(self, coef: Array, value: float, scale: float) -> None:
         self.steps += 1
         if self.callback is not None:
             value = self.problem.at(coef, scale).value if math.isnan(value) else value

@@ -1,8 +1,10 @@
 """What fit_linear accepts and returns, resuming, and its errors."""
 
+import gc
 import json
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ import pytest
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
-from athena_py import BCELoss, HuberLoss, RankWarning, fit_linear
+from athena_py import BCELoss, HuberLoss, RankWarning, fit_curve, fit_linear
 from athena_py.fitting import Blocks, _design
 
 
@@ -160,3 +162,25 @@ X, Y = data(10, 2)
 def test_bad_input_is_named(changes, error, message):
     with pytest.raises(error, match=message):
         fit_linear(**{"X": X, "y": Y, "loss": "huber"} | changes)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: fit_linear(X, y, "huber", scale="mad"),
+        lambda X, y: fit_linear(X, y, "mae"),
+        lambda X, y: fit_linear(X[:2], y[:2], "mse", l2=1),
+        lambda X, y: fit_curve(lambda x, a: a * x[:, 0], X, y, [1]),
+    ],
+)
+def test_a_fit_lets_go_of_its_data_at_once(fit):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(50, 3)), rng.normal(size=50)
+    watched = weakref.ref(X)
+    gc.disable()
+    try:
+        assert fit(X, y).converged
+        del X
+        assert watched() is None
+    finally:
+        gc.enable()
