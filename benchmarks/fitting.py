@@ -13,10 +13,21 @@ import scipy.sparse
 import statsmodels.api as sm
 from harness import burst, race, report, wanted
 from sklearn import linear_model, svm
+from sklearn.feature_extraction.text import TfidfTransformer
 
-from athena_py import HuberLoss, LinearObjective, fit_linear, get_loss
+from athena_py import HuberLoss, LinearObjective, RankWarning, fit_linear, get_loss
 
 TALL = (200_000, 50)
+CLASSES = 10
+
+
+def documents(rng, rows, features, kind):
+    """Counts of 30,000 words, which follow Zipf's law, in texts of very uneven length."""
+    texts = np.repeat(np.arange(rows), 2 + rng.lognormal(4.5, 0.6, rows).astype(int))
+    odds = 1 / np.arange(3, 30_003)
+    words = rng.choice(len(odds), len(texts), p=odds / odds.sum()) * (features // len(odds))
+    X = scipy.sparse.csr_matrix((np.ones(len(texts)), (texts, words)), (rows, features))
+    return X if kind == "word counts" else TfidfTransformer().fit_transform(X)
 
 
 @cache
@@ -26,6 +37,8 @@ def design(rows, features, density=None, factors=None):
     if factors:
         X = rng.standard_normal((rows, factors)) @ rng.standard_normal((factors, features))
         X += 0.1 * rng.standard_normal(X.shape)
+    elif isinstance(density, str):
+        X = documents(rng, rows, features, density)
     elif density is None:
         X = rng.standard_normal((rows, features)) + rng.standard_normal((rows, 1))
     else:
@@ -41,6 +54,10 @@ def data(loss, *shape):
     rng = np.random.default_rng(1)
     if loss in ("bce", "hinge"):
         return X, (2 * signal + rng.logistic(size=len(signal)) > 0) * 1.0
+    if loss == "cce":
+        scores = X @ rng.standard_normal((X.shape[1], CLASSES))
+        scores = (scores - scores.mean(axis=0)) / scores.std(axis=0)
+        return X, (2 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     if loss == "poisson":
         return X, rng.poisson(np.exp(signal / 2)) * 1.0
     return X, signal + rng.standard_t(3, len(signal))
@@ -48,13 +65,19 @@ def data(loss, *shape):
 
 def label(name, shape):
     kind = {2: "", 3: "sparse ", 4: "nearly collinear "}[len(shape)]
+    kind = f"{shape[2]} " if isinstance(shape[-1], str) else kind
     return f"{name}, {kind}{shape[0]:,} x {shape[1]:,}"
+
+
+def parameters(slopes, intercept):
+    """With a column for each class, if there are several."""
+    return np.vstack([np.atleast_2d(slopes).T, intercept]).squeeze()
 
 
 def estimator(make, **settings):
     def fit(X, y):
         fitted = make(**settings).fit(X, y)
-        return np.append(fitted.coef_, fitted.intercept_)
+        return parameters(fitted.coef_, fitted.intercept_)
 
     return fit
 
@@ -97,7 +120,7 @@ def ridges(shape, l2):
 
 
 def penalised(shape, l2, l1):
-    logistics = logistic(shape[0], l2, "lbfgs", "newton-cg")
+    logistics = logistic(shape[0], l2, "lbfgs", "newton-cg", *["liblinear"] * (len(shape) == 3))
     lasso = {"scikit-learn": estimator(linear_model.Lasso, alpha=l1 / 2)}
     yield "Logistic, l2", "bce", shape, logistics, 1, {"l2": l2}
     yield from ridges(shape, l2)
@@ -120,13 +143,17 @@ def fit_row(case, loss, shape, peers, target, **options):
         def objective(params):
             slopes, s = params[:-1], fit.scale
             penalty = (
-                options.get("l2", 0) * slopes @ slopes / 2
+                options.get("l2", 0) * (slopes**2).sum() / 2
                 + options.get("l1", 0) * abs(slopes).sum()
             )
-            return s * s * fit.loss((X @ slopes + params[-1]) / s, y / s) + penalty
+            return s * s * fit.loss((X @ slopes + params[-1]) / s, y if s == 1 else y / s) + penalty
 
         assert fit.converged
-        assert objective(np.append(fit.coef, fit.intercept)) <= objective(theirs) * (1 + 1e-12)
+        exact = 1e-25  # Where every row is fitted, both objectives are rounding error
+        assert (
+            objective(parameters(fit.coef, fit.intercept))
+            <= objective(theirs) * (1 + 1e-12) + exact
+        )
 
     calls = {name: partial(peer, X, y) for name, peer in peers.items()}
     ours = partial(fit_linear, X, y, loss, **options)
@@ -215,7 +242,17 @@ def rows():
         cases += penalised(shape, 2 / shape[0], 0.04)
     for shape in (2_000, 5_000, 0.01), (500, 20_000, 0.002), (100_000, 300, 0.03):
         cases += penalised(shape, 2 / shape[0], 4e-3)
-    margins = ((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)
+    texts = (3_000, 30_000, "word counts"), (3_000, 30_000, "tf-idf"), (3_000, 2**20, "hashed")
+    for shape, l1 in zip(texts, (4e-3, 4e-4, 4e-4), strict=True):
+        cases += penalised(shape, 1 / shape[0], l1)
+    for shape in (10_000, 784), (300, 4_000), *texts[:2]:
+        peers, l2 = logistic(shape[0], 1 / shape[0], "lbfgs", "newton-cg"), 1 / shape[0]
+        cases.append((f"{CLASSES} classes, l2", "cce", shape, peers, 1, {"l2": l2}))
+    for shape in (100, 300), (500, 20_000, 0.002):
+        peers = {"scikit-learn": estimator(linear_model.LinearRegression)}
+        cases.append(("Least squares", "mse", shape, peers, 1, {}))
+    margins = [((150, 4), 1e-2), ((5_000, 30), 2e-3), ((1_000, 2_000), 1e-2), (sparse, 1e-4)]
+    margins += [(shape, 1 / shape[0]) for shape in texts]
     for shape, l2 in margins:
         machine = estimator(svm.LinearSVC, loss="hinge", C=1 / (shape[0] * l2), random_state=0)
         cases.append(("Hinge, l2", "hinge", shape, {"LinearSVC": machine}, 1, {"l2": l2}))
@@ -228,4 +265,5 @@ def rows():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn|statsmodels|skglm|numba")
+    warnings.simplefilter("ignore", RankWarning)
     report(rows())
