@@ -85,7 +85,7 @@ def fit_linear(
         free = slice(features if l1 else 0, None)
         coef[:, free] -= coef[:, free].mean(axis=0)
     if l2 or l1:  # In working coordinates, an ill-conditioned penalty can lose all of its digits
-        sizes = np.abs(coef[:, :features])
+        sizes = np.abs(route.columns.narrow(coef)[:, : -1 if intercept else None])
         objective += (sizes * (l2 / 2 * sizes + l1)).sum()
     intercepts = coef[:, -1] if intercept else np.zeros(model.outputs)
     _warn(route, model)

@@ -4,8 +4,10 @@ import json
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import scipy.sparse
 import threadpoolctl
 from mpi4py import MPI
 
@@ -70,6 +72,15 @@ def fit(loss, target=y, features=X, weights=None, **options):
     return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
 
+def hashed():
+    """Of 100 sparse columns five are filled, the last of them only on the last rank."""
+    rows, wide = np.arange(ROWS), np.zeros((ROWS, 100))
+    wide[::20, :80:20], wide[-1, -1] = X[::20], 1
+    own_rows = scipy.sparse.csr_array(wide)[own(rows)]
+    with mock.patch("athena_py.fitting._occupied.MAX_NEWTON", 0):
+        return fit_linear(own_rows, own(y), "huber", l2=0.1, comm=comm).coef
+
+
 def objective(weights):
     f = LinearObjective(own(X), own(y), "huber", sample_weight=weights, l2=0.1, comm=comm)
     at = np.linspace(-1, 1, 5)
@@ -115,6 +126,7 @@ ANSWERS = {
     "summed loss": lambda: HuberLoss(reduction="sum")(own(X), 2 * own(X), own(w), comm=comm),
     "loss of labels": lambda: athena_py.CCELoss(True)(own(X), own(labels), comm=comm),
     "precision of loss": lambda: HuberLoss()(p32, y32, comm=comm).itemsize,
+    "empty columns": hashed,
     "objective": lambda: objective(None),
     "weighted objective": lambda: objective(own(w)),
     "least squares": lambda: fit("mse"),
