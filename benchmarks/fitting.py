@@ -245,6 +245,11 @@ def rows():
     texts = (3_000, 30_000, "word counts"), (3_000, 30_000, "tf-idf"), (3_000, 2**20, "hashed")
     for shape, l1 in zip(texts, (4e-3, 4e-4, 4e-4), strict=True):
         cases += penalised(shape, 1 / shape[0], l1)
+    weak = {"l1_ratio": 1, "C": 100, "random_state": 0}
+    liblinear = solvers(linear_model.LogisticRegression, ["liblinear"], **weak)
+    cases.append(
+        ("Logistic, faint l1", "bce", (3_000, 3_000, 0.003), liblinear, 1, {"l1": 1 / 3e5})
+    )
     for shape in (10_000, 784), (300, 4_000), *texts[:2]:
         peers, l2 = logistic(shape[0], 1 / shape[0], "lbfgs", "newton-cg"), 1 / shape[0]
         cases.append((f"{CLASSES} classes, l2", "cce", shape, peers, 1, {"l2": l2}))

@@ -9,6 +9,8 @@ from athena_py.fitting._problem import Problem, Report
 _STEPS, _MOST_SWEEPS = 40, 1_000
 #: For each gradient, as a share of its penalty: in a final answer, and on the way to one.
 _FINAL, _ROUGH = 3e-7, 0.5
+#: And in one that is worth finishing by another method.
+_NEAR = 0.1
 
 
 def suits_columns(problem: Problem) -> bool:
@@ -21,7 +23,7 @@ def suits_columns(problem: Problem) -> bool:
 
 @np.errstate(all="ignore")
 def descend_columns(problem: Problem, coef: Array, final: bool, report: Report) -> Array | None:
-    """Coefficients that seem optimal, or None if that is slow, as on correlated columns."""
+    """Coefficients that seem optimal or, if that is slow, near it; or else None."""
     model, lasso, design = problem.model, problem.lasso, problem.model.design
     assert lasso is not None
     ridge = np.zeros(len(coef)) if problem.ridge is None else problem.ridge
@@ -35,7 +37,7 @@ def descend_columns(problem: Problem, coef: Array, final: bool, report: Report) 
         if taken and worst <= tolerance:
             return point.coef
         if not sweeps:
-            break
+            return point.coef if worst <= _NEAR else None
         curvatures, aim = np.full(design.rows, 2.0), tolerance / 3
         if not problem.quadratic:
             _, slopes, found = model.tabulate(point.coef)

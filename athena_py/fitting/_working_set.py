@@ -9,6 +9,8 @@ from athena_py.fitting._model import MAX_NEWTON, Model
 from athena_py.fitting._problem import Problem
 
 _FIRST_SIZE, _ROUNDS = 64, 100
+#: The largest set that Newton's method takes over from coordinate descent, near the optimum.
+_MOST_FINISHED = 3 * MAX_NEWTON // 2
 #: The fewest steps that make L-BFGS worth a try, and a step's own cost, in entries of X.
 _FEWEST_STEPS, _STEP_ENTRIES = 20, 150_000
 
@@ -91,20 +93,21 @@ class WorkingSet(Descent):
             self.report(embed(part), value, scale)
 
         narrow, found = Problem(model, ridge, problem.lasso[kept]), coef[:, kept].ravel()
-        inner, steps = None, _affordable_steps(model) * (self._light and not by_columns)
-        if by_columns := by_columns and len(features) > 2 * _FIRST_SIZE:
+        steps = _affordable_steps(model) * (self._light and not by_columns)
+        if by_columns and len(features) > 2 * _FIRST_SIZE:
             final = tolerance <= self.tolerance
             best = descend_columns(narrow, found, final, report)
             if best is None or not final:
                 self.failure = "coordinate descent is too slow" if best is None else None
                 return embed(found if best is None else best)
-            found, steps = best, _FEWEST_STEPS  # L-BFGS has only to confirm it
-        if steps >= _FEWEST_STEPS:
+            found, steps = best, _FEWEST_STEPS  # Mostly, L-BFGS has only to confirm it
+        if light := steps >= _FEWEST_STEPS:
             inner = Descent(narrow, self.gram[:, kept], False, self.curvature, report)
             inner.most_steps = steps
             found = inner.run(found, scale, tolerance, blend)
-            self._light = by_columns or not inner.failure
-        if inner is None or not self._light:
+            light = not inner.failure or len(found) > _MOST_FINISHED
+            self._light = light or by_columns
+        if not light:
             inner = Descent(narrow, np.diag(self.gram[0, kept]), True, self.curvature, report)
             found = inner.run(found, scale, tolerance, blend)
         self.failure, self.last_step = inner.failure, inner.last_step
