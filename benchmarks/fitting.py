@@ -149,11 +149,10 @@ def fit_row(case, loss, shape, peers, target, **options):
             return s * s * fit.loss((X @ slopes + params[-1]) / s, y if s == 1 else y / s) + penalty
 
         assert fit.converged
-        exact = 1e-25  # Where every row is fitted, both objectives are rounding error
-        assert (
-            objective(parameters(fit.coef, fit.intercept))
-            <= objective(theirs) * (1 + 1e-12) + exact
-        )
+        # With no penalty and few rows the least is zero, and both objectives are rounding error.
+        rounding = 1e-25 if not options and X.shape[0] < X.shape[1] else 0
+        ours = objective(parameters(fit.coef, fit.intercept))
+        assert ours <= objective(theirs) * (1 + 1e-12) + rounding
 
     calls = {name: partial(peer, X, y) for name, peer in peers.items()}
     ours = partial(fit_linear, X, y, loss, **options)

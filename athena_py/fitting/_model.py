@@ -152,6 +152,12 @@ class Model:
         shares: Array = np.maximum(self.weight_factor * weights, 1e-200 * (weights > 0))
         return shares
 
+    def over_shares(self, values: Array, used: Array | slice) -> Array:
+        """What `weighted_sums` must be given to sum these values of the used rows as they are."""
+        table = np.zeros((self.design.rows, *values.shape[1:]))
+        table[used] = (values.T / self.shares(used)).T
+        return table
+
     def entries(self) -> int:
         """How many a pass reads, on all ranks."""
         design = self.design

@@ -67,9 +67,8 @@ class QuickRotation:
         pulls = np.array(
             [self._factor.solve(fit) for fit in row_products(slopes, self._factor.lower)]
         )
-        per_row = np.zeros((model.design.rows, model.outputs))
-        per_row[used] = (pulls / model.shares(used)).T
-        user = model.weighted_sums(per_row).gradient.reshape(model.outputs, -1)
+        user = model.weighted_sums(model.over_shares(pulls.T, used)).gradient
+        user = user.reshape(model.outputs, -1)
         if model.design.intercept:
             offsets = np.einsum("kj,j", user[:, :-1], model.design.centre)
             user[:, -1] = intercepts[:, 0] + self._level * pulls.sum(axis=1) - offsets

@@ -48,9 +48,8 @@ class RowMetric:
         model, roots, step = self._model, self._roots, self._penalty.solve(right)
         change = model.predict(step).reshape(-1, model.outputs)[self._used]
         taken = self._factor.solve(np.einsum("ank,nk->an", roots, change).ravel())
-        slopes = np.zeros((model.design.rows, model.outputs))
-        slopes[self._used] = np.einsum("ank,an->nk", roots, taken.reshape(len(roots), -1))
-        slopes[self._used] /= self._shares
+        pulls = np.einsum("ank,an->nk", roots, taken.reshape(len(roots), -1))
+        slopes = model.over_shares(pulls, self._used)
         step -= self._penalty.solve(model.weighted_sums(slopes).gradient)
         return step
 

@@ -68,8 +68,7 @@ class RowSpaceInterior(Interior):
         if model.design.intercept:
             excess = self._balance[-1] + self._leash[-1] * coef[-1] + moved.sum()
             rise = -excess / (self._level.sum() + self._leash[-1])
-        moves = np.zeros(len(slopes))
-        moves[used] = (moved + rise * self._level) / shares
+        moves = model.over_shares(moved + rise * self._level, used)
         step = -self._inverse * (self._balance + model.weighted_sums(moves).gradient)
         step[model.design.features :] = rise
         change = self._predict(step) + self._lag

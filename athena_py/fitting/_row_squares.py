@@ -112,13 +112,7 @@ class RowSquares:
 
     def _gather(self, model: Model, pulls: Array) -> Array:
         """The sum of the rows, each times its pull."""
-        return model.weighted_sums(self._per_row(pulls)).gradient
-
-    def _per_row(self, values: Array) -> Array:
-        """What a pass must be given to sum these, since it multiplies by the rows' shares."""
-        spread = np.zeros(self._model.design.rows)
-        spread[self._used] = values / self._shares
-        return spread
+        return model.weighted_sums(model.over_shares(pulls, self._used)).gradient
 
     def _dense_solve(self, gives: Array) -> Solve | None:
         design, means = self._model.design, self._basis.gram[1]
@@ -139,7 +133,8 @@ class RowSquares:
         if not (len(heavy) or design.intercept):
             return lambda right: right / diagonal
         narrow = model.replace(design=design.subset(heavy))
-        matrix = narrow.weighted_sums(ABSENT, self._per_row(1 / diagonal), HESSIAN).matrix
+        curvatures = model.over_shares(1 / diagonal, self._used)
+        matrix = narrow.weighted_sums(ABSENT, curvatures, HESSIAN).matrix
         matrix.flat[: len(heavy) * len(matrix) : len(matrix) + 1] += self._ridge[heavy]
         if not (factor := cholesky(matrix, 1e-9, overwrite=True)):
             return None

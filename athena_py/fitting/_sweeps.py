@@ -58,8 +58,8 @@ class Sweeps:
     def imbalance(self) -> Array:
         """Of the rows' slopes and the penalty, on each coefficient."""
         model = self._problem.model
-        shares = np.maximum(model.shares(slice(None)), 1e-300)
-        total: Array = model.weighted_sums((self.slopes.T / shares).T).gradient
+        used = model.used_rows()
+        total: Array = model.weighted_sums(model.over_shares(self.slopes[used], used)).gradient
         return total + self._problem.pull(self.coef)
 
     def _tie(self, stiffness: float) -> None:

@@ -3,6 +3,7 @@ module athena_py__column_descent
   !! (Friedman et al., 2010). The intercept follows each move, as if the columns were centred.
   use, intrinsic :: iso_fortran_env, only: int32, int64, real64
   use athena_py__cholesky, only: factorise, solve
+  use athena_py__row_algebra, only: sparse_add, sparse_multiply
   use athena_py__sums, only: inner_product
   implicit none (type, external)
   private
@@ -14,7 +15,7 @@ contains
 
   subroutine descend_columns(starts, rows, values, curvatures, gradient, ridge, l1, tolerance, &
                              coef, sweeps)
-    integer(int64), intent(in) :: starts(:)  !! Column j is starts(j) + 1 to starts(j + 1)
+    integer(int64), intent(in), contiguous :: starts(:)  !! The entries before each column
     integer(int32), intent(in), contiguous :: rows(:)  !! From 0
     real(real64), intent(inout), contiguous :: values(:)  !! Destroyed
     real(real64), intent(in) :: curvatures(0:)  !! Of each row, times its share of the weight
@@ -26,7 +27,7 @@ contains
     integer(int64), allocatable :: order(:)
     integer(int64) :: n, active, kept, i, j, k
     integer :: sweep
-    real(real64) :: give, rise, worst, slope, pull, moved
+    real(real64) :: give, rise, worst, slope, pull, moved, pulled(1)
 
     n = size(starts) - 1
     allocate(changes(0:size(curvatures) - 1), source=0.0_real64)  ! Of predictors, times the roots
@@ -54,7 +55,8 @@ contains
       kept = 0
       do i = 1, active
         j = order(i)
-        slope = gradient(j) + ridge(j) * (coef(j) - start(j)) + rise * sums(j) + gathered(j)
+        call sparse_multiply(1, starts(j:), rows, values, changes, pulled)
+        slope = gradient(j) + ridge(j) * (coef(j) - start(j)) + rise * sums(j) + pulled(1)
         if (coef(j) == 0 .and. abs(slope) < 0.9_real64 * l1(j) .or. .not. bends(j) > 0) cycle
         kept = kept + 1
         order(kept) = j
@@ -72,32 +74,13 @@ contains
 
   contains
 
-    real(real64) function gathered(j)
-      integer(int64), value :: j
-      real(real64) :: odd, even  ! Two sums, so that additions need not wait
-      integer(int64) :: k
-
-      odd = 0
-      even = 0
-      !GCC$ novector
-      do k = starts(j) + 1, starts(j + 1) - 1, 2
-        odd = odd + values(k) * changes(rows(k))
-        even = even + values(k + 1) * changes(rows(k + 1))
-      end do
-      if (k == starts(j + 1)) odd = odd + values(k) * changes(rows(k))
-      gathered = odd + even
-    end function gathered
-
     subroutine move(j, to)
       integer(int64), value :: j
       real(real64), value :: to
       real(real64) :: change
-      integer(int64) :: k
 
       change = to - coef(j)
-      do k = starts(j) + 1, starts(j + 1)
-        changes(rows(k)) = changes(rows(k)) + change * values(k)
-      end do
+      call sparse_add(1, starts(j:), rows, values, [change], .false., changes)
       rise = rise - give * sums(j) * change
       coef(j) = to
     end subroutine move

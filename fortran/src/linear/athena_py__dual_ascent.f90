@@ -111,16 +111,14 @@ contains
         bend = sum(values**2 * columns(room, tile%columns + 1)) + columns(room, intercept)
         bend = max(bend, tiny(bend))
       end if
+      change(:outputs) = row(:, slope)
       if (associated(loss)) then
-        change(:outputs) = row(:, slope)
         call meet(loss, outputs, predictor, bend, row, ahead(:, place, 4), ahead(:, place, 5), &
                   work(:, 1), work(:, 2))
-        change(:outputs) = change(:outputs) - row(:, slope)
       else
-        change(1) = row(1, slope)
         row(1, slope) = min(max(row(1, slope) + excess / bend, row(1, least)), row(1, most))
-        change(1) = change(1) - row(1, slope)
       end if
+      change(:outputs) = change(:outputs) - row(:, slope)
       call scatter(size(values), tile%columns, values, room, intercept, change, columns)
     end subroutine visit
 
@@ -191,18 +189,15 @@ contains
     integer, intent(in) :: at(n)
     real(real64), intent(in) :: values(n), columns(room, 0:width - 1)
     real(real64), intent(out) :: predictor(room)
+    integer :: first
 
     predictor = columns(:, width - 1)
     if (room == 2) then
       call add_lanes(1, 2, columns, 0, predictor)
     else
-      block
-        integer :: first
-
-        do first = 0, room - 1, span
-          call add_lanes(span, room, columns, first, predictor(first + 1:))
-        end do
-      end block
+      do first = 0, room - 1, span
+        call add_lanes(span, room, columns, first, predictor(first + 1:))
+      end do
     end if
 
   contains

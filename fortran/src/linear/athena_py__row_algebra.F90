@@ -10,6 +10,7 @@ module athena_py__row_algebra
   implicit none (type, external)
   private
   public :: multiply, add_rows, add_squares, add_gram, clear_row, is_wide
+  public :: sparse_multiply, sparse_add
 
   integer, parameter, public :: max_height = 1024
 
